@@ -1,0 +1,103 @@
+//! Builds a graph, simplifying and sharing as it goes.
+
+use std::ops::Deref;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::{Graph, Op, TensorType, Value, Values};
+
+type NodeKey = (Op, Values, SmallVec<[TensorType; 1]>);
+
+/// Trusts its caller: the operands of each operation must be as [`Op`] describes them.
+pub struct Builder {
+    graph: Graph,
+    shared: FxHashMap<NodeKey, Values>,
+}
+
+impl Deref for Builder {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
+}
+
+impl Builder {
+    pub fn new(parameters: Vec<TensorType>) -> Self {
+        Self { graph: Graph::new(parameters), shared: FxHashMap::default() }
+    }
+
+    /// Values equal to the results of an operation, which have the given types.
+    pub fn add(&mut self, op: Op, operands: &[Value], types: &[TensorType]) -> Values {
+        if op.has_effects() {
+            return self.graph.push(op, operands, types);
+        }
+        let entry = self.shared.entry((op, operands.into(), types.into()));
+        entry.or_insert_with_key(|key| self.graph.push(key.0.clone(), operands, types)).clone()
+    }
+
+    /// [`Self::add`] for an operation with one result.
+    pub fn add_one(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Value {
+        self.add(op, operands, &[ty])[0]
+    }
+
+    /// Copies a graph in, with `arguments` for its parameters, and gives its results.
+    pub fn inline(&mut self, graph: &Graph, arguments: &[Value]) -> Vec<Value> {
+        self.inline_with(graph, arguments, |builder, node, operands| {
+            builder.add(node.op.clone(), operands, &graph.types(&node.results))
+        })
+    }
+
+    /// [`Self::inline`], with `copy` making the stand-ins for each node's results from those of
+    /// its operands.
+    pub fn inline_with(
+        &mut self,
+        graph: &Graph,
+        arguments: &[Value],
+        mut copy: impl FnMut(&mut Self, &crate::Node, &[Value]) -> Values,
+    ) -> Vec<Value> {
+        let mut copies = arguments.to_vec();
+        for node in graph.nodes() {
+            let operands: Values = node.operands.iter().map(|v| copies[v.index()]).collect();
+            copies.extend(copy(self, node, &operands));
+        }
+        graph.results.iter().map(|result| copies[result.index()]).collect()
+    }
+
+    /// The graph with these results, less the nodes that nothing needs.
+    pub fn finish(self, results: &[Value]) -> Graph {
+        self.graph.extract(results)
+    }
+}
+
+impl Graph {
+    /// Whether `results` or a side effect need each value.
+    pub fn live_values(&self, results: &[Value]) -> Vec<bool> {
+        let mut live = vec![false; self.value_count()];
+        results.iter().for_each(|result| live[result.index()] = true);
+        for node in self.nodes().iter().rev() {
+            if node.results.iter().any(|result| live[result.index()]) || node.op.has_effects() {
+                node.operands.iter().for_each(|operand| live[operand.index()] = true);
+            }
+        }
+        live
+    }
+
+    /// The part of this graph that computes `results` and the side effects.
+    pub fn extract(&self, results: &[Value]) -> Graph {
+        let live = self.live_values(results);
+        let mut graph = Graph::new(self.parameter_types().to_vec());
+        let mut copies: Vec<Value> = self.parameters().collect();
+        for node in self.nodes() {
+            if node.results.iter().any(|result| live[result.index()]) || node.op.has_effects() {
+                let operands: Values = node.operands.iter().map(|v| copies[v.index()]).collect();
+                copies.extend(graph.push(node.op.clone(), &operands, &self.types(&node.results)));
+            } else {
+                copies.extend_from_slice(&node.results);
+            }
+        }
+        graph.results = results.iter().map(|result| copies[result.index()]).collect();
+        graph
+    }
+}

@@ -1,0 +1,20 @@
+//! The tensor IR: a small set of operations on statically shaped tensors, and the passes over it.
+//!
+//! It knows no wire format, no device and no memory. A [`Builder`] simplifies and shares what it
+//! is given, so a pass is a walk that copies one graph into a new builder.
+
+mod affine;
+mod builder;
+mod construct;
+mod elementwise;
+mod graph;
+mod literal;
+mod op;
+
+pub use affine::{AffineIndex, AffineMap};
+pub use builder::Builder;
+pub use elementwise::{Comparison, Elementwise};
+pub use ferrule_program::{Dims, ElementKind, ElementType, TensorType};
+pub use graph::{Graph, Node, Value, Values};
+pub use literal::Literal;
+pub use op::{Addressing, Contraction, Op, Padding, Region};

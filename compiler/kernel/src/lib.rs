@@ -1,0 +1,1 @@
+//! The kernel IR, index algebra and maths library.

@@ -1,0 +1,1 @@
+//! Machine code for kernel IR, through LLVM.

@@ -1,0 +1,1 @@
+//! Fusion, schedules and memory planning.

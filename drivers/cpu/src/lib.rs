@@ -1,0 +1,1 @@
+//! The local-sync and local-task drivers.

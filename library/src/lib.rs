@@ -1,0 +1,1 @@
+//! Host routines: factorisations, FFTs and sorting.

@@ -1,0 +1,62 @@
+//! The compiled form of a program: its plan, constants and executable variants.
+//!
+//! This is the leaf that the compiler and the runtime share. It holds plain data, and knows
+//! neither how a program was compiled nor how it will run.
+
+mod abi;
+mod executable;
+mod host_call;
+mod plan;
+mod routine;
+mod target;
+mod types;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use abi::*;
+pub use executable::*;
+pub use host_call::*;
+pub use plan::*;
+pub use routine::*;
+pub use target::*;
+pub use types::*;
+
+/// All that one device needs to run a computation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub name: String,
+    pub signature: Signature,
+    /// Read-only data, addressed by [`Storage::Constant`].
+    pub constants: Vec<Arc<[u8]>>,
+    pub executable: Executable,
+    pub plan: Plan,
+    pub cost: Cost,
+}
+
+/// What a caller passes and receives. Every tensor is dense and row-major.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub parameters: Vec<Port>,
+    pub results: Vec<Port>,
+    /// For each result, the donated parameter whose memory it takes over. The two have the same
+    /// size in bytes, and no parameter stands here twice. All other parameters are only read.
+    pub donors: Vec<Option<usize>>,
+}
+
+/// A parameter or a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub ty: TensorType,
+    /// The client's name for the memory that holds it, such as `pinned_host`, if not the default.
+    pub memory_kind: Option<String>,
+}
+
+/// Estimates for one run. A loop without a known trip count is counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub flops: f64,
+    pub transcendentals: f64,
+    pub bytes_accessed: f64,
+}

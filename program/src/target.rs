@@ -1,0 +1,42 @@
+//! What code is compiled for.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// A kind of device and its configuration.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DeviceTarget {
+    /// The family of drivers that can run the code, such as `cpu`.
+    pub device: String,
+    /// How many workgroups can run at once.
+    pub concurrency: usize,
+    /// The cache that one running workgroup has to itself.
+    pub cache_bytes: usize,
+    /// A program gets a variant for each, in this order of preference.
+    pub executable_targets: Vec<ExecutableTarget>,
+}
+
+/// A code generator's view of a device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ExecutableTarget {
+    pub backend: Backend,
+    pub format: Format,
+    /// What the code may use. CPU features have LLVM's names, such as `avx512f`.
+    pub features: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Backend {
+    Llvm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+pub enum Format {
+    /// A relocatable, position-independent object with no undefined symbols.
+    #[strum(to_string = "elf-x86_64")]
+    ElfX86_64,
+    #[strum(to_string = "elf-aarch64")]
+    ElfAarch64,
+}
