@@ -1,1 +1,31 @@
 //! From a client's bytes to a compiled program.
+//!
+//! This is the only crate that knows wire formats. It knows nothing of PJRT's C API, nor of any
+//! driver.
+
+mod error;
+mod options;
+
+use ferrule_graph::Graph;
+use ferrule_program::Signature;
+
+pub use error::Error;
+use error::{ensure, unsupported};
+pub use options::{CompileOptions, DeviceAssignment};
+
+/// The newest StableHLO that a client may send. Every earlier version is read too.
+pub const STABLEHLO_VERSION: [i64; 3] = [1, 24, 0];
+
+/// A client's program as one verified graph, whose parameters and results are the signature's.
+#[derive(Clone, Debug)]
+pub struct Imported {
+    pub name: String,
+    pub graph: Graph,
+    pub signature: Signature,
+}
+
+/// Reads a program in one of PJRT's formats.
+pub fn import(format: &str, code: &[u8]) -> Result<Imported, Error> {
+    ensure!(!code.is_empty(), "the program is empty");
+    Err(unsupported!("programs in the format {format:?} are not supported"))
+}
