@@ -1,1 +1,12 @@
-//! The kernel IR, index algebra and maths library.
+//! The kernel IR: small, typed, structured code on explicit vectors, with the index algebra and
+//! the maths library that are written in it.
+//!
+//! It knows neither tensors nor any code generator. Code generators run no passes, so the
+//! [`Builder`] folds, shares and hoists as it goes.
+
+mod builder;
+mod instruction;
+mod ir;
+
+pub use builder::Builder;
+pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};
