@@ -1,0 +1,158 @@
+"""Every private name of JAX that Ferrule uses, and the differences between releases."""
+
+import functools
+import pickle
+import types
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.interpreters.mlir
+from jax._src import callback, checkify, compilation_cache, core, debugging, xla_bridge
+from jax._src.dtypes import canonicalize_value as canonicalize_value
+from jax._src.interpreters import mlir
+from jax._src.lax import special
+from jax._src.lax.control_flow.conditionals import platform_index_p as platform_index_p
+from jax._src.lib import _profiler, xla_client
+
+abstract_token = core.abstract_token
+broadcast_in_dim = mlir.broadcast_in_dim
+callback_primitives = (
+    checkify.check_p,
+    debugging.debug_callback_p,
+    debugging.debug_print_p,
+)
+# Below the priority of JAX's own CPU backend, so that only a selection makes us default.
+_PRIORITY = -100
+
+
+def register_backend(
+    platform: str, alias: str, library: Path, options: Callable[[], Mapping[str, int]]
+) -> None:
+    """As `xla_bridge.register_plugin`, but silent where the platform is not selected."""
+    c_api = xla_client.load_pjrt_plugin_dynamically(platform, str(library))
+    _profiler.register_plugin_profiler(c_api)
+    xla_bridge.register_backend_factory(
+        platform,
+        functools.partial(xla_bridge.make_pjrt_c_api_client, platform, options),
+        priority=_PRIORITY,
+        make_topology=functools.partial(xla_client.make_c_api_device_topology, c_api),
+    )
+    xla_bridge._alias_to_platforms[alias] = [platform]
+
+
+def enable_donation(platform: str) -> None:
+    mlir._platforms_with_donation.append(platform)
+
+
+def enable_persistent_cache(platform: str) -> None:
+    # Before JAX 0.12, the list of platforms is local to this function.
+    is_cache_used = compilation_cache.is_cache_used
+
+    def is_used(backend: Any) -> bool:
+        if backend.platform == platform:
+            backend = types.SimpleNamespace(
+                platform="cpu", runtime_type=backend.runtime_type
+            )
+        return is_cache_used(backend)
+
+    compilation_cache.is_cache_used = is_used
+
+
+def forward_ffi_registrations(
+    platform: str,
+    register_target: Callable[[str, object, int], None],
+    register_type: Callable[[object], None],
+) -> None:
+    """Passes on what is registered for `platform`, or by a user for JAX's own CPU."""
+
+    def target(name: str, handler: object, _: str, version: int, *traits: int) -> None:
+        register_target(name, handler, version)
+
+    def custom_type(name: str, registration: object) -> None:
+        register_type(registration)
+
+    xla_client.register_custom_call_handler(platform, target)
+    xla_client.register_custom_type_handler(platform, custom_type)
+
+    # jaxlib's own handlers (LAPACK and the like) are never ours to call.
+    def cpu_target(name: str, handler: object, *rest: Any) -> None:
+        xla_client._xla.register_custom_call_target(name, handler, *rest)
+        if not name.startswith(("lapack_", "blas_", "cpu_")):
+            target(name, handler, *rest)
+
+    def cpu_type(name: str, registration: object) -> None:
+        xla_client._xla.register_custom_type(name, registration)
+        register_type(registration)
+
+    xla_client.register_custom_type_handler("cpu", cpu_type)
+    xla_client.register_custom_call_handler("cpu", cpu_target)
+
+
+def inherit_cpu_rules(platform: str, wanted: Callable[[core.Primitive], bool]) -> None:
+    """Gives `platform` the CPU's lowering rules for the primitives that are wanted.
+
+    A module imported later may add a primitive that has a CPU rule and no general one,
+    such as `spsolve`. Those are inherited too.
+    """
+    rules = mlir._platform_specific_lowerings
+
+    class Watched(dict[core.Primitive, Any]):
+        def __setitem__(self, primitive: core.Primitive, entry: Any) -> None:
+            super().__setitem__(primitive, entry)
+            if primitive not in mlir._lowerings:
+                rules[platform].setdefault(primitive, entry)
+
+    rules[platform].update({p: entry for p, entry in rules["cpu"].items() if wanted(p)})
+    rules["cpu"] = Watched(rules["cpu"])
+
+
+def general_rule(primitive: core.Primitive) -> Callable[..., Any]:
+    return mlir._lowerings[primitive].rule
+
+
+def portable_cpu_rules() -> dict[core.Primitive, Callable[..., Any]]:
+    """What the CPU falls back on where it normally calls into jaxlib (JAX 0.12 on)."""
+    rules = {
+        special.lgamma_p: getattr(special, "_cpu_lgamma_lowering", None),
+        special.digamma_p: getattr(special, "_cpu_digamma_lowering", None),
+    }
+    return {primitive: rule for primitive, rule in rules.items() if rule}
+
+
+def replace_callback_emitter(platform: str, emit: Callable[..., Any]) -> None:
+    """Has `emit` stand in for `emit_python_callback` when lowering for `platform`."""
+    original = callback.emit_python_callback
+
+    def emit_python_callback(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        ours = tuple(ctx.module_context.platforms) == (platform,)
+        return (emit if ours else original)(ctx, *args, **kwargs)
+
+    callback.emit_python_callback = emit_python_callback
+    jax.interpreters.mlir.emit_python_callback = emit_python_callback
+
+
+def open_channels(
+    ctx: Any,
+    function: Callable[..., Any],
+    operands: Sequence[core.ShapedArray],
+    results: Sequence[core.ShapedArray],
+) -> int:
+    """Binds `function` to consecutive channels, operands first, and returns the first.
+
+    jaxlib calls it when every operand has been sent, and then offers the results.
+    """
+    module = ctx.module_context
+    sends = [module.new_channel() for _ in operands]
+    receives = [module.new_channel() for _ in results]
+    module.add_host_callback(
+        module.get_backend().make_python_callback_from_host_send_and_recv(
+            function,
+            [callback._aval_to_xla_shape(aval) for aval in operands],
+            [callback._aval_to_xla_shape(aval) for aval in results],
+            sends,
+            receives,
+            pickle.dumps,
+        )
+    )
+    return sends[0]
