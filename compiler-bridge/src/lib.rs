@@ -4,13 +4,16 @@
 //! driver.
 
 mod error;
+mod import;
+mod lower;
+mod mlir;
 mod options;
 
 use ferrule_graph::Graph;
 use ferrule_program::Signature;
 
 pub use error::Error;
-use error::{ensure, unsupported};
+use error::unsupported;
 pub use options::{CompileOptions, DeviceAssignment};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.
@@ -26,6 +29,8 @@ pub struct Imported {
 
 /// Reads a program in one of PJRT's formats.
 pub fn import(format: &str, code: &[u8]) -> Result<Imported, Error> {
-    ensure!(!code.is_empty(), "the program is empty");
-    Err(unsupported!("programs in the format {format:?} are not supported"))
+    match format {
+        "mlir" => import::import_module(&mlir::Module::read(code)?),
+        _ => Err(unsupported!("programs in the format {format:?} are not supported")),
+    }
 }

@@ -10,6 +10,7 @@ mod elementwise;
 mod graph;
 mod literal;
 mod op;
+mod text;
 
 pub use affine::{AffineIndex, AffineMap};
 pub use builder::Builder;

@@ -1,0 +1,28 @@
+//! The text form of a graph, which prints with `Display` and parses back with `FromStr`.
+//!
+//! ```text
+//! (%0: f32[2,3]) {
+//!   %1: f32[3,2] = view[i1, -i0+2](%0)
+//!   %2: f32[] = constant[0.0]()
+//!   %3: f32[3] = reduce[1](%1, %2) (%0: f32[], %1: f32[]) {
+//!     %2: f32[] = add(%0, %1)
+//!     return %2
+//!   }
+//!   return %3
+//! }
+//! ```
+//!
+//! A node is its results, its name, `[attributes]`, `(operands)` and its regions. The attributes:
+//!
+//! | Operation | Attributes |
+//! |---|---|
+//! | `constant` | every element, or its bits as `0x..`; a complex one is two numbers |
+//! | `view` | an index for each axis of the operand, where `iN` runs along the result's axis `N` |
+//! | `gather`, `scatter` | a map as for `view`, `;`, and the axes that have starts |
+//! | `pad` | `low:high:interior` for each axis |
+//! | `dot` | the left operand's loops, `;`, and the right one's |
+//! | `scan` | the operation, the axis, and `forward` or `reverse` |
+//! | `routine`, `host`, `host_effect` | the routine or the call, in RON |
+//! | the others | their one field, if they have one |
+
+mod print;
