@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Block, Instruction, Kernel, Op, Type, Value};
+use crate::{Block, Cast, Instruction, Kernel, Op, Type, Value};
 
 type Key = (Op, SmallVec<[Value; 4]>, Type);
 
@@ -18,13 +18,19 @@ struct Scope {
     /// The outermost scope that instructions may be hoisted to: nothing leaves a branch.
     hoist_limit: usize,
     shared: FxHashMap<Key, Value>,
+    /// The results of [`Builder::function`], by its name and operands.
+    functions: FxHashMap<(&'static str, Vec<Value>), Vec<Value>>,
 }
 
+#[derive(Default)]
 struct Definition {
     depth: usize,
     constant: Option<u64>,
     /// The scalar that fills every lane.
     splat_of: Option<Value>,
+    is_lane_index: bool,
+    /// The cast that made it, and its operand.
+    cast_of: Option<(Cast, Value)>,
 }
 
 pub struct Builder {
@@ -54,6 +60,14 @@ impl Builder {
         self.definitions[value.index()].splat_of
     }
 
+    pub(crate) fn is_lane_index(&self, value: Value) -> bool {
+        self.definitions[value.index()].is_lane_index
+    }
+
+    pub(crate) fn cast_of(&self, value: Value) -> Option<(Cast, Value)> {
+        self.definitions[value.index()].cast_of
+    }
+
     /// How many blocks surround a value's definition.
     pub fn depth(&self, value: Value) -> usize {
         self.definitions[value.index()].depth
@@ -61,7 +75,7 @@ impl Builder {
 
     fn define(&mut self, ty: Type, depth: usize) -> Value {
         self.types.push(ty);
-        self.definitions.push(Definition { depth, constant: None, splat_of: None });
+        self.definitions.push(Definition { depth, ..Definition::default() });
         Value(self.types.len() as u32 - 1)
     }
 
@@ -78,6 +92,8 @@ impl Builder {
         match key.0 {
             Op::Constant(bits) => self.definitions[value.index()].constant = Some(bits),
             Op::Splat => self.definitions[value.index()].splat_of = Some(operands[0]),
+            Op::LaneIndex => self.definitions[value.index()].is_lane_index = true,
+            Op::Cast(cast) => self.definitions[value.index()].cast_of = Some((cast, operands[0])),
             _ => {}
         }
         let instruction =
@@ -85,6 +101,27 @@ impl Builder {
         self.scopes[depth].block.instructions.push(instruction);
         self.scopes[depth].shared.insert(key, value);
         value
+    }
+
+    /// Shares and hoists code with loops and branches as if it were one instruction. What `build`
+    /// makes must depend only on `name` and `operands`, and must write no memory.
+    pub fn function(
+        &mut self,
+        name: &'static str,
+        operands: &[Value],
+        build: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let needed = operands.iter().map(|&operand| self.depth(operand)).max().unwrap_or(0);
+        let depth = needed.max(self.innermost().hoist_limit);
+        let key = (name, operands.to_vec());
+        if let Some(results) = self.scopes[..=depth].iter().find_map(|s| s.functions.get(&key)) {
+            return results.clone();
+        }
+        let inner = self.scopes.split_off(depth + 1);
+        let results = build(self);
+        self.innermost().functions.insert(key, results.clone());
+        self.scopes.extend(inner);
+        results
     }
 
     /// An instruction that stays where it is put.
@@ -152,8 +189,9 @@ impl Builder {
         self.ordered(Op::If(Box::new(branches)), &second.operands, &self.types_of(results))
     }
 
+    /// The kernel, less all that no store needs, with its values numbered in order.
     pub fn finish(mut self) -> Kernel {
         let body = self.close(&[]).block;
-        Kernel { types: self.types, body }
+        crate::prune::prune(Kernel { types: self.types, body })
     }
 }

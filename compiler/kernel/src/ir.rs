@@ -34,6 +34,36 @@ impl Scalar {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
+    /// The integer of as many bits.
+    pub fn as_integer(self) -> Self {
+        match self {
+            Self::F16 => Self::I16,
+            Self::F32 => Self::I32,
+            Self::F64 | Self::Pointer => Self::I64,
+            integer => integer,
+        }
+    }
+
+    /// All of its bits set.
+    pub fn ones(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
+    }
+
+    /// The signed integer that its bits spell.
+    pub fn signed(self, bits: u64) -> i64 {
+        (bits << (64 - self.bits())) as i64 >> (64 - self.bits())
+    }
+
+    /// The stored bits of an `f32`'s or `f64`'s significand.
+    pub fn mantissa_bits(self) -> i64 {
+        if self == Self::F32 { 23 } else { 52 }
+    }
+
+    /// The stored exponent of an `f32` or `f64` one.
+    pub fn exponent_bias(self) -> i64 {
+        if self == Self::F32 { 127 } else { 1023 }
+    }
+
     pub fn lanes(self, lanes: usize) -> Type {
         Type { scalar: self, lanes }
     }
@@ -66,6 +96,12 @@ pub enum Unary {
     Ceil,
     Truncate,
     RoundEven,
+    /// `1 / √x` to 14 bits or more, with its special values.
+    RsqrtEstimate,
+    /// The `m` in `[0.75, 1.5)` and the whole `e` for which `x = m × 2^e`. Where `log x` is not
+    /// finite, the exponent equals it, and the mantissa is finite unless the exponent is NaN.
+    Mantissa,
+    Exponent,
     /// These are for integers.
     PopCount,
     LeadingZeros,
@@ -97,6 +133,12 @@ pub enum Binary {
     ShiftLeft,
     ShiftRightLogical,
     ShiftRightArithmetic,
+    RotateLeft,
+    /// The upper half of the whole product.
+    UnsignedMulHigh,
+    /// `a × 2^b` on floats. Arbitrary unless `a` is NaN, or `b` is whole and no further from zero
+    /// than twice the least normal exponent.
+    Scale,
 }
 
 /// The first four compare floats or signed integers. Only `Ne` holds of a NaN.
@@ -125,7 +167,8 @@ pub enum Cast {
 
 /// Memory operations take a boolean mask as an optional last operand. Lanes that are masked off
 /// touch no memory, and load as zero. Addresses are aligned only to their element.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Op {
     /// The same bits in every lane.
     Constant(u64),
@@ -139,6 +182,8 @@ pub enum Op {
     Scratch,
     /// The workgroup's number, an `i64`.
     Workgroup,
+    /// The address of constant `i64` words.
+    Table(Arc<[u64]>),
 
     Unary(Unary),
     Binary(Binary),
@@ -151,6 +196,8 @@ pub enum Op {
     Splat,
     /// Lanes picked from two vectors of one type, laid end to end. One pick gives a scalar.
     Shuffle(Arc<[u16]>),
+    /// The lane of a vector that an `i32` names, which must exist.
+    Extract,
     /// Whether any lane of a boolean vector is set.
     Any,
 
@@ -201,4 +248,45 @@ pub struct Kernel {
     /// The type of each value.
     pub types: Vec<Type>,
     pub body: Block,
+}
+
+impl Op {
+    pub fn blocks(&self) -> &[Block] {
+        match self {
+            Self::Loop(body) => std::slice::from_ref(body),
+            Self::If(branches) => &branches[..],
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn blocks_mut(&mut self) -> &mut [Block] {
+        match self {
+            Self::Loop(body) => std::slice::from_mut(body),
+            Self::If(branches) => &mut branches[..],
+            _ => &mut [],
+        }
+    }
+}
+
+impl Block {
+    /// Visits each instruction, and then those of its blocks.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Instruction)) {
+        for instruction in &self.instructions {
+            visit(instruction);
+            instruction.op.blocks().iter().for_each(|block| block.walk(visit));
+        }
+    }
+}
+
+impl Kernel {
+    pub fn ty(&self, value: Value) -> Type {
+        self.types[value.index()]
+    }
+
+    /// The instructions in all blocks, less the constants.
+    pub fn instruction_count(&self) -> usize {
+        let mut count = 0;
+        self.body.walk(&mut |i| count += usize::from(!matches!(i.op, Op::Constant(_))));
+        count
+    }
 }

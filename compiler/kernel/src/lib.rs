@@ -5,8 +5,12 @@
 //! [`Builder`] folds, shares and hoists as it goes.
 
 mod builder;
+mod expand;
+mod fold;
 mod instruction;
 mod ir;
+mod print;
+mod prune;
 
 pub use builder::Builder;
 pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};

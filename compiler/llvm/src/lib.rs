@@ -1,1 +1,46 @@
 //! Machine code for kernel IR, through LLVM.
+//!
+//! It only spells each instruction: no IR pass runs, and of the code generator's passes only those
+//! that pay on code whose author has already shared, hoisted and ordered it. It knows neither
+//! tensors nor drivers.
+
+mod arithmetic;
+mod avx512;
+mod function;
+mod machine;
+mod memory;
+mod options;
+mod translate;
+
+use ferrule_kernel::Kernel;
+use ferrule_program::{ExecutableTarget, Format};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Effort {
+    /// For code that runs once on a few elements: values live in memory between blocks.
+    Quick,
+    Full,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("code for {format} needs the processor feature {feature}")]
+    MissingFeature { format: Format, feature: &'static str },
+    #[error("LLVM failed: {0}")]
+    Llvm(String),
+}
+
+/// The ELF object of a well-formed kernel, which holds a [`ferrule_program::CpuKernel`]. Any number of
+/// threads may compile at once.
+pub fn compile(
+    kernel: &Kernel,
+    target: &ExecutableTarget,
+    effort: Effort,
+) -> Result<Vec<u8>, Error> {
+    let kernel = if avx512::is_available(target) {
+        std::borrow::Cow::Borrowed(kernel)
+    } else {
+        kernel.portable()
+    };
+    machine::generate(target, effort, |function| translate::translate(&kernel, function))
+}

@@ -1,0 +1,67 @@
+//! Spells the optional instructions, for which AVX-512 has its own.
+
+use ferrule_kernel::{Scalar, Type};
+use ferrule_program::ExecutableTarget;
+use llvm_sys::LLVMOpcode::LLVMFSub;
+
+use crate::function::{Function, Operand};
+
+/// Asks `vgetmant` for `[0.75, 1.5)`, and for NaN from a negative number.
+const MANTISSA_MODE: u64 = 0b1111;
+const CURRENT_ROUNDING: u64 = 4;
+
+pub(crate) fn is_available(target: &ExecutableTarget) -> bool {
+    ["avx512f", "avx512vl"].iter().all(|&name| target.features.contains(name))
+}
+
+impl Function {
+    pub fn rsqrt_estimate(&self, ty: Type, x: Operand) -> Operand {
+        self.by_register("rsqrt14", ty, &[x], None)
+    }
+
+    pub fn mantissa(&self, ty: Type, x: Operand) -> Operand {
+        self.by_register("mask.getmant", ty, &[x], Some(MANTISSA_MODE))
+    }
+
+    /// `vgetexp` goes with a mantissa in `[1, 2)`.
+    pub fn exponent(&self, ty: Type, x: Operand) -> Operand {
+        let [whole, of_mantissa] =
+            [x, self.mantissa(ty, x)].map(|x| self.by_register("mask.getexp", ty, &[x], None));
+        self.binary(LLVMFSub, whole, of_mantissa)
+    }
+
+    pub fn scale(&self, ty: Type, x: Operand, exponent: Operand) -> Operand {
+        self.by_register("mask.scalef", ty, &[x, exponent], None)
+    }
+
+    /// Applies an intrinsic, which takes only whole registers, to any number of lanes.
+    fn by_register(&self, name: &str, ty: Type, inputs: &[Operand], mode: Option<u64>) -> Operand {
+        let Type { scalar, lanes } = ty;
+        let each = |lanes, reshape: &dyn Fn(Operand) -> Operand| {
+            let inputs: Vec<Operand> = inputs.iter().map(|&x| reshape(x)).collect();
+            self.by_register(name, scalar.lanes(lanes), &inputs, mode)
+        };
+        let (bits, fewest) = (lanes * scalar.bits(), 128 / scalar.bits());
+        if lanes == 1 {
+            return self.extract(each(fewest, &|x| self.splat(x, fewest)), self.integer(32, 0));
+        }
+        if lanes < fewest {
+            let wide = each(fewest, &|x| self.shuffle(x, x, 0..fewest));
+            return self.shuffle(wide, wide, 0..lanes);
+        }
+        if bits > 512 {
+            let half = lanes / 2;
+            let [low, high] = [0, half].map(|i| each(half, &|x| self.shuffle(x, x, i..i + half)));
+            return self.shuffle(low, high, 0..lanes);
+        }
+        let mut operands = inputs.to_vec();
+        operands.extend(mode.map(|mode| self.integer(32, mode)));
+        let all = if lanes == 16 { self.integer(16, 0xffff) } else { self.integer(8, 0xff) };
+        operands.extend([inputs[0], all]);
+        if bits == 512 && name.starts_with("mask") {
+            operands.push(self.integer(32, CURRENT_ROUNDING));
+        }
+        let suffix = if scalar == Scalar::F32 { "ps" } else { "pd" };
+        self.intrinsic(&format!("llvm.x86.avx512.{name}.{suffix}.{bits}"), &[], &operands)
+    }
+}

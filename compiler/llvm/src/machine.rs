@@ -1,0 +1,167 @@
+//! LLVM's target machines and contexts, which are slow to make and serve one thread at a time.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::null_mut;
+
+use ferrule_program::{ExecutableTarget, Format};
+use llvm_sys::core::*;
+use llvm_sys::prelude::*;
+use llvm_sys::target_machine::*;
+use parking_lot::Mutex;
+
+use crate::function::Function;
+use crate::{Effort, Error};
+
+/// A context keeps every constant that it has seen, so it is replaced after this many kernels.
+const KERNELS_PER_CONTEXT: usize = 64;
+
+/// Without these, LLVM would call a C library for rounding, `fma` and `f16`.
+const X86_REQUIRED: [&str; 3] = ["avx2", "fma", "f16c"];
+const X86_TUNING: &str =
+    "+fast-gather,+fast-variable-crosslane-shuffle,+fast-variable-perlane-shuffle";
+
+static IDLE: Mutex<Vec<Generator>> = Mutex::new(Vec::new());
+
+/// The object file of the function that `build` writes.
+pub(crate) fn generate(
+    target: &ExecutableTarget,
+    effort: Effort,
+    build: impl FnOnce(&Function),
+) -> Result<Vec<u8>, Error> {
+    let mut idle = IDLE.lock();
+    let position = idle.iter().rposition(|g| g.effort == effort && g.target == *target);
+    let found = position.map(|position| idle.remove(position));
+    drop(idle);
+    let mut generator = found.map_or_else(|| Generator::new(target, effort), Ok)?;
+    let object = generator.generate(build);
+    IDLE.lock().push(generator);
+    object
+}
+
+struct Context(LLVMContextRef);
+
+impl Context {
+    fn new() -> Self {
+        // SAFETY: neither call has a precondition but a live context.
+        unsafe {
+            let context = LLVMContextCreate();
+            LLVMContextSetDiscardValueNames(context, 1);
+            Self(context)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: a function lives only during `Generator::generate`, so none is left.
+        unsafe { LLVMContextDispose(self.0) }
+    }
+}
+
+struct Generator {
+    target: ExecutableTarget,
+    effort: Effort,
+    triple: &'static CStr,
+    machine: LLVMTargetMachineRef,
+    context: Context,
+    kernels: usize,
+}
+
+// SAFETY: LLVM's objects belong to no thread, and only a generator's owner reaches them.
+unsafe impl Send for Generator {}
+
+impl Generator {
+    fn new(target: &ExecutableTarget, effort: Effort) -> Result<Self, Error> {
+        crate::options::initialize();
+        let (triple, processor, required, tuning) = match target.format {
+            Format::ElfX86_64 => {
+                (c"x86_64-unknown-linux", c"x86-64", &X86_REQUIRED[..], X86_TUNING)
+            }
+            Format::ElfAarch64 => (c"aarch64-unknown-linux", c"generic", &[][..], "+neon"),
+        };
+        if let Some(feature) = required.iter().find(|&&name| !target.features.contains(name)) {
+            return Err(Error::MissingFeature { format: target.format, feature });
+        }
+        let features =
+            target.features.iter().fold(tuning.to_owned(), |all, name| all + ",+" + name);
+        let features = CString::new(features).map_err(|error| Error::Llvm(error.to_string()))?;
+        let level = match effort {
+            Effort::Quick => LLVMCodeGenOptLevel::LLVMCodeGenLevelNone,
+            Effort::Full => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
+        };
+        let (mut backend, mut message) = (null_mut(), null_mut());
+        // SAFETY: the strings end in NUL and outlive the calls, and a failure sets `message`.
+        let machine = unsafe {
+            if LLVMGetTargetFromTriple(triple.as_ptr(), &mut backend, &mut message) != 0 {
+                return Err(take_error(message));
+            }
+            let machine = LLVMCreateTargetMachine(
+                backend,
+                triple.as_ptr(),
+                processor.as_ptr(),
+                features.as_ptr(),
+                level,
+                LLVMRelocMode::LLVMRelocPIC,
+                LLVMCodeModel::LLVMCodeModelSmall,
+            );
+            LLVMSetTargetMachineGlobalISel(machine, 0);
+            machine
+        };
+        Ok(Self {
+            target: target.clone(),
+            effort,
+            triple,
+            machine,
+            context: Context::new(),
+            kernels: 0,
+        })
+    }
+
+    fn generate(&mut self, build: impl FnOnce(&Function)) -> Result<Vec<u8>, Error> {
+        self.kernels += 1;
+        if self.kernels.is_multiple_of(KERNELS_PER_CONTEXT) {
+            self.context = Context::new();
+        }
+        let (mut buffer, mut message) = (null_mut(), null_mut());
+        // SAFETY: the context outlives the function. LLVM sets `message` on failure and otherwise
+        // `buffer`, whose bytes are copied before it is freed.
+        unsafe {
+            let function = Function::new(self.context.0, self.triple);
+            build(&function);
+            function.verify_in_debug_builds()?;
+            let (module, kind) = (function.module(), LLVMCodeGenFileType::LLVMObjectFile);
+            if LLVMTargetMachineEmitToMemoryBuffer(
+                self.machine,
+                module,
+                kind,
+                &mut message,
+                &mut buffer,
+            ) != 0
+            {
+                return Err(take_error(message));
+            }
+            let start = LLVMGetBufferStart(buffer).cast::<u8>();
+            let object = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
+            LLVMDisposeMemoryBuffer(buffer);
+            Ok(object)
+        }
+    }
+}
+
+impl Drop for Generator {
+    fn drop(&mut self) {
+        // SAFETY: the generator owns the machine.
+        unsafe { LLVMDisposeTargetMachine(self.machine) }
+    }
+}
+
+/// # Safety
+/// `message` is a string that LLVM allocated, and is not used again.
+pub(crate) unsafe fn take_error(message: *mut c_char) -> Error {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let error = Error::Llvm(CStr::from_ptr(message).to_string_lossy().into_owned());
+        LLVMDisposeMessage(message);
+        error
+    }
+}

@@ -1,0 +1,164 @@
+//! Walks a kernel, turning its structured control flow into basic blocks.
+
+use ferrule_kernel::{Block, Instruction, Kernel, Op, Scalar, Type, Value};
+
+use crate::function::{Function, Operand};
+use crate::memory::Access;
+
+pub(crate) fn translate(kernel: &Kernel, function: &Function) {
+    let count = kernel.types.len();
+    let (operands, definitions) = (vec![None; count], vec![None; count]);
+    Translator { kernel, f: function, operands, definitions }.block(&kernel.body);
+    function.finish();
+}
+
+struct Translator<'a> {
+    kernel: &'a Kernel,
+    f: &'a Function,
+    operands: Vec<Option<Operand>>,
+    definitions: Vec<Option<&'a Instruction>>,
+}
+
+impl<'a> Translator<'a> {
+    fn get(&self, value: Value) -> Operand {
+        self.operands[value.index()].expect("a value is defined before its uses")
+    }
+
+    fn set(&mut self, value: Value, operand: Operand) {
+        self.operands[value.index()] = Some(operand);
+    }
+
+    fn block(&mut self, block: &'a Block) {
+        for instruction in &block.instructions {
+            let Instruction { op, operands, results } = instruction;
+            match op {
+                Op::Loop(body) => self.repeat(instruction, body),
+                Op::If(branches) => self.choose(instruction, branches),
+                Op::Store | Op::Scatter => {
+                    let stored = 1 + usize::from(*op == Op::Scatter);
+                    let (ty, mask) = (self.kernel.ty(operands[stored]), operands.get(stored + 1));
+                    let access = self.access(ty, &operands[..stored], mask);
+                    self.f.write(&access, self.get(operands[stored]));
+                }
+                _ => {
+                    let result = self.compute(op, operands, self.kernel.ty(results[0]));
+                    self.set(results[0], result);
+                    self.definitions[results[0].index()] = Some(instruction);
+                }
+            }
+        }
+    }
+
+    fn repeat(&mut self, instruction: &Instruction, body: &'a Block) {
+        let f = self.f;
+        let (before, head, after) = (f.here(), f.label(), f.label());
+        f.jump(head);
+        f.enter(head);
+        for (&argument, &initial) in body.arguments.iter().zip(&instruction.operands) {
+            self.set(argument, f.phi(self.get(initial), before));
+        }
+        self.block(body);
+        for (i, &next) in body.results[1..].iter().enumerate() {
+            f.add_incoming(self.get(body.arguments[i]), self.get(next), f.here());
+            self.set(instruction.results[i], self.get(next));
+        }
+        f.branch(self.get(body.results[0]), head, after);
+        f.enter(after);
+    }
+
+    fn choose(&mut self, instruction: &Instruction, [first, second]: &'a [Block; 2]) {
+        let f = self.f;
+        let (before, first_label, after) = (f.here(), f.label(), f.label());
+        let second_label = if second.instructions.is_empty() { after } else { f.label() };
+        f.branch(self.get(instruction.operands[0]), first_label, second_label);
+        let [first_end, second_end] =
+            [(first, first_label), (second, second_label)].map(|(branch, label)| {
+                if label == after {
+                    return before;
+                }
+                f.enter(label);
+                self.block(branch);
+                f.jump(after);
+                f.here()
+            });
+        f.enter(after);
+        for (i, &result) in instruction.results.iter().enumerate() {
+            self.set(result, f.phi(self.get(first.results[i]), first_end));
+            f.add_incoming(self.get(result), self.get(second.results[i]), second_end);
+        }
+    }
+
+    fn is_constant(&self, value: Value) -> bool {
+        self.definitions[value.index()].is_some_and(|i| matches!(i.op, Op::Constant(_)))
+    }
+
+    /// LLVM selects instructions block by block, so a constant offset that was hoisted is added
+    /// again beside its access, where it costs neither an instruction nor a register.
+    fn address(&self, address: Value) -> Operand {
+        match self.definitions[address.index()] {
+            Some(Instruction { op: Op::Offset, operands, .. }) if self.is_constant(operands[1]) => {
+                self.f.element_address(Scalar::I8, self.address(operands[0]), self.get(operands[1]))
+            }
+            _ => self.get(address),
+        }
+    }
+
+    /// `place` is an address, and perhaps element offsets.
+    fn access(&self, ty: Type, place: &[Value], mask: Option<&Value>) -> Access {
+        let [offsets, mask] = [place.get(1), mask].map(|x| x.map(|&x| self.get(x)));
+        Access { ty, address: self.address(place[0]), offsets, mask }
+    }
+
+    fn compute(&self, op: &Op, operands: &[Value], ty: Type) -> Operand {
+        let f = self.f;
+        let x = |i: usize| self.get(operands[i]);
+        let from = || self.kernel.ty(operands[0]);
+        let argument = |parameter, index: usize| {
+            let index = f.integer(64, index as u64);
+            f.load(ty, f.element_address(Scalar::I64, f.parameter(parameter), index))
+        };
+        match op {
+            &Op::Constant(bits) => f.constant(ty, bits),
+            Op::LaneIndex => f.lane_index(ty),
+            &Op::Binding(index) => argument(0, index),
+            &Op::PushConstant(index) => argument(1, index),
+            Op::Scratch => f.parameter(2),
+            Op::Workgroup => f.parameter(3),
+            Op::Table(words) => f.table(words),
+            &Op::Unary(op) => f.spell_unary(op, ty, x(0)),
+            &Op::Binary(op) => f.spell_binary(op, ty, x(0), x(1)),
+            &Op::Compare(op) => f.spell_compare(op, from().scalar, x(0), x(1)),
+            Op::Select => f.select(x(0), x(1), x(2)),
+            Op::Fma => f.generic("llvm.fma", &[x(0), x(1), x(2)]),
+            &Op::Cast(cast) => f.spell_cast(cast, from().scalar, ty, x(0)),
+            Op::Splat => f.splat(x(0), ty.lanes),
+            Op::Shuffle(picks) => self.shuffle([x(0), x(1)], from().lanes, picks),
+            Op::Extract => f.extract(x(0), x(1)),
+            Op::Any => f.any(from().lanes, x(0)),
+            Op::Offset => f.element_address(Scalar::I8, x(0), x(1)),
+            Op::Pin => x(0),
+            Op::Load { .. } => f.read(&self.access(ty, &operands[..1], operands.get(1))),
+            Op::Gather { .. } => f.read(&self.access(ty, &operands[..2], operands.get(2))),
+            Op::Store | Op::Scatter | Op::Loop(_) | Op::If(_) => {
+                unreachable!("`block` spells what has no single result")
+            }
+        }
+    }
+
+    fn shuffle(&self, sources: [Operand; 2], lanes: usize, picks: &[u16]) -> Operand {
+        let f = self.f;
+        let mut picks = picks.iter().map(|&pick| usize::from(pick));
+        match (lanes, picks.len()) {
+            (1, 1) => sources[picks.next().expect("one pick")],
+            (_, 1) => {
+                let pick = picks.next().expect("one pick");
+                f.extract(sources[pick / lanes], f.integer(32, (pick % lanes) as u64))
+            }
+            (1, _) => {
+                let pair = f.insert(f.splat(sources[0], 2), sources[1], 1);
+                f.shuffle(pair, pair, picks)
+            }
+            _ => f.shuffle(sources[0], sources[1], picks),
+        }
+    }
+}
