@@ -8,8 +8,10 @@ mod executable;
 mod host_call;
 mod plan;
 mod routine;
+mod serialise;
 mod target;
 mod types;
+mod validate;
 
 use std::sync::Arc;
 
@@ -20,8 +22,10 @@ pub use executable::*;
 pub use host_call::*;
 pub use plan::*;
 pub use routine::*;
+pub use serialise::*;
 pub use target::*;
 pub use types::*;
+pub use validate::*;
 
 /// All that one device needs to run a computation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

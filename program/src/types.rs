@@ -164,6 +164,12 @@ impl TensorType {
     pub fn bytes(&self) -> usize {
         self.element_count() * self.element.bytes()
     }
+
+    /// The size, unless no address space could hold it.
+    pub fn checked_bytes(&self) -> Option<usize> {
+        let bytes = self.shape.iter().try_fold(self.element.bytes(), |n, &e| n.checked_mul(e));
+        bytes.filter(|&bytes| isize::try_from(bytes).is_ok())
+    }
 }
 
 impl fmt::Display for TensorType {

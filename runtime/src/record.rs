@@ -1,0 +1,125 @@
+//! Records a program's plan as a command buffer.
+//!
+//! The binding table holds the parameters, then the results, then the arena.
+
+use std::sync::Arc;
+
+use ferrule_hal::{
+    self as hal, Buffer, Command, CommandBuffer, HostKind, QueueAffinity, Recording, Result, Slice,
+    Source,
+};
+use ferrule_program::{Program, Slot, Step, Storage, TensorType};
+
+use crate::host::ClientFunction;
+use crate::routine::RoutineFunction;
+
+pub(crate) struct Recorded {
+    pub commands: Arc<dyn CommandBuffer>,
+    pub calls_host: bool,
+}
+
+/// # Safety
+/// The program is valid, and its kernels keep within their bindings.
+pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Result<Recorded> {
+    let constants = program.constants.iter().map(|data| upload_constant(device, data));
+    let constants = constants.collect::<Result<Vec<_>>>()?;
+    let parameters = program.signature.parameters.len();
+    let slots = program.plan.slots.iter().map(|region| {
+        let source = match region.storage {
+            Storage::Parameter(index) => Source::Indirect(index),
+            Storage::Result(index) => Source::Indirect(parameters + index),
+            Storage::Arena => Source::Indirect(parameters + program.signature.results.len()),
+            Storage::Constant(index) => Source::Direct(constants[index].clone()),
+        };
+        Slice { source, offset: region.offset, bytes: region.bytes }
+    });
+    let mut recorder = Recorder { device, program, executable: None, calls_host: false };
+    let commands = recorder.list(&program.plan.steps)?;
+    let recording = Recording { affinity: QueueAffinity::ANY, slots: slots.collect(), commands };
+    // SAFETY: the caller vouches for the kernels. A valid program gives routines and host calls
+    // slots that hold their types, and never writes to a constant.
+    let recording = unsafe { recording.validate(device.queues()) }?;
+    Ok(Recorded {
+        commands: device.create_command_buffer(recording)?,
+        calls_host: recorder.calls_host,
+    })
+}
+
+fn upload_constant(device: &dyn hal::Device, data: &[u8]) -> Result<Arc<Buffer>> {
+    let buffer = device.memory().allocate(data.len())?;
+    // SAFETY: the buffer is new, and as long as the data.
+    unsafe { device.host_pointer(&buffer)?.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+    Ok(Arc::new(buffer))
+}
+
+struct Recorder<'a> {
+    device: &'a dyn hal::Device,
+    program: &'a Program,
+    /// Loaded by the first dispatch, since a program without any may have no variant.
+    executable: Option<Arc<dyn hal::Executable>>,
+    calls_host: bool,
+}
+
+impl Recorder<'_> {
+    fn list(&mut self, steps: &[Step]) -> Result<Vec<Command>> {
+        let mut commands = Vec::with_capacity(2 * steps.len());
+        for step in steps {
+            commands.extend([self.command(step)?, Command::Barrier]);
+        }
+        commands.pop();
+        Ok(commands)
+    }
+
+    fn command(&mut self, step: &Step) -> Result<Command> {
+        Ok(match step {
+            Step::Dispatch(dispatch) => Command::Dispatch(hal::Dispatch {
+                executable: self.executable()?,
+                kernel: dispatch.kernel,
+                workgroups: dispatch.workgroups,
+                bindings: dispatch.bindings.clone(),
+                constants: dispatch.constants.clone(),
+                scratch_bytes: dispatch.scratch_bytes,
+                nanoseconds: dispatch.nanoseconds,
+            }),
+            &Step::Copy { from, to } => Command::Copy { from, to },
+            &Step::Swap(a, b) => Command::Swap(a, b),
+            Step::Routine { routine, operands, results } => Command::Host {
+                function: Box::new(RoutineFunction::new(routine, operands.len())?),
+                kind: HostKind::Compute { nanoseconds: routine.nanoseconds() as u64 },
+                arguments: [operands.as_slice(), results].concat(),
+            },
+            Step::Host { call, operands, results } => {
+                self.calls_host = true;
+                let types =
+                    |ports: &[(Slot, TensorType)]| ports.iter().map(|(_, ty)| ty.clone()).collect();
+                let function = ClientFunction {
+                    call: call.clone(),
+                    operands: types(operands),
+                    results: types(results),
+                };
+                let arguments = operands.iter().chain(results).map(|(slot, _)| *slot).collect();
+                Command::Host { function: Box::new(function), kind: HostKind::Blocking, arguments }
+            }
+            Step::Repeat { count, body } => {
+                Command::Repeat { count: *count, body: self.list(body)? }
+            }
+            Step::While { condition, predicate, body } => Command::While {
+                condition: self.list(condition)?,
+                predicate: *predicate,
+                body: self.list(body)?,
+            },
+            Step::Case { index, branches } => Command::Case {
+                index: *index,
+                branches: branches.iter().map(|steps| self.list(steps)).collect::<Result<_>>()?,
+            },
+        })
+    }
+
+    fn executable(&mut self) -> Result<Arc<dyn hal::Executable>> {
+        if let Some(loaded) = &self.executable {
+            return Ok(loaded.clone());
+        }
+        let loaded = self.device.load_executable(&self.program.executable)?;
+        Ok(self.executable.insert(loaded).clone())
+    }
+}

@@ -1,0 +1,210 @@
+//! Moves tensors between the host and devices.
+
+use std::sync::Arc;
+
+use ferrule_hal::{Error, Invocation, Operation, Result, Serial, Workers};
+use ferrule_program::{ALIGNMENT, ElementType, TensorType};
+use parking_lot::Mutex;
+
+use crate::relayout::{Relayout, is_narrow, normalise};
+use crate::tensor::{Storage, checked_bytes, deleted};
+use crate::timeline::Dependencies;
+use crate::{Device, Event, Tensor};
+
+/// Up to this size, copying is quicker than handing the copy over.
+const BRIEF_BYTES: usize = 1 << 20;
+
+/// Hands host memory back to its owner. It is called exactly once, even after an error, with no
+/// lock held, on any thread.
+pub type Release = Box<dyn FnOnce() + Send>;
+
+/// How long the source of an upload stays valid and unchanged.
+pub enum Lease {
+    DuringCall,
+    /// Until the release, which comes no later than the tensor is ready.
+    UntilCopied(Release),
+    /// Until the release. The tensor uses the memory in place if it is dense, row-major and
+    /// aligned like a device's own, and its elements fill whole bytes.
+    WhileUsed(Release),
+}
+
+struct Loan(Mutex<Option<Release>>);
+
+impl Loan {
+    fn new(release: Release) -> Self {
+        Self(Mutex::new(Some(release)))
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(release) = self.0.get_mut().take() {
+            release();
+        }
+    }
+}
+
+impl Device {
+    /// `strides` are in bytes, and may be negative or zero; without them the data is dense and
+    /// row-major. It need not be aligned.
+    ///
+    /// # Safety
+    /// Every element that `data` and `strides` address is readable for as long as `lease` says.
+    pub unsafe fn upload(
+        &self,
+        ty: TensorType,
+        data: *const u8,
+        strides: Option<&[i64]>,
+        lease: Lease,
+    ) -> Result<Tensor> {
+        let (loan, may_alias) = match lease {
+            Lease::DuringCall => (None, false),
+            Lease::UntilCopied(release) => (Some(Loan::new(release)), false),
+            Lease::WhileUsed(release) => (Some(Loan::new(release)), true),
+        };
+        self.hal().health()?;
+        let bytes = checked_bytes(&ty)?;
+        let relayout = Relayout::new(&ty, strides, None)?;
+        let is_aligned = bytes > 0 && data.addr().is_multiple_of(ALIGNMENT);
+        if may_alias && is_aligned && relayout.is_identity() && !is_narrow(ty.element) {
+            // SAFETY: the caller lends the memory until the loan is dropped.
+            return unsafe { self.borrow(ty, data.cast_mut(), Box::new(loan)) };
+        }
+        let storage = Storage::deferred(self, bytes);
+        let is_brief = loan.is_none() || bytes <= BRIEF_BYTES;
+        let transfer = Transfer {
+            from: Place::Host { address: data.expose_provenance(), _loan: loan },
+            to: Place::Device(storage.clone()),
+            relayout,
+            element: ty.element,
+        };
+        if is_brief {
+            transfer.run(&Serial)?;
+            return Ok(Tensor::new(ty, storage, Event::settled(Ok(()))));
+        }
+        let scheduled = Dependencies::begin().schedule(self)?;
+        let ready = scheduled.event();
+        scheduled.submit(transfer);
+        Ok(Tensor::new(ty, storage, ready))
+    }
+
+    /// A tensor that uses dense row-major host memory in place, and never writes to it.
+    ///
+    /// # Safety
+    /// The memory holds a value of the type, and stays valid until the release.
+    pub unsafe fn import(&self, ty: TensorType, data: *mut u8, release: Release) -> Result<Tensor> {
+        let loan = Box::new(Loan::new(release));
+        self.hal().health()?;
+        if checked_bytes(&ty)? == 0 {
+            return self.allocate(ty, Event::settled(Ok(())));
+        }
+        if data.is_null() || !data.addr().is_multiple_of(ty.element.component().bytes()) {
+            return Err(Error::invalid(format!("{data:p} is not aligned for {}", ty.element)));
+        }
+        // SAFETY: the caller lends the memory until the loan is dropped.
+        unsafe { self.borrow(ty, data, loan) }
+    }
+
+    /// # Safety
+    /// The memory holds a value of the type until `owner` is dropped.
+    unsafe fn borrow(
+        &self,
+        ty: TensorType,
+        data: *mut u8,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Tensor> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { self.hal().import(data, ty.bytes(), owner) }?;
+        Ok(Tensor::new(ty, Storage::holding(self, buffer), Event::settled(Ok(()))))
+    }
+}
+
+impl Tensor {
+    /// Copies the value to the host once it is ready. `strides` are as for [`Device::upload`].
+    ///
+    /// # Safety
+    /// The elements that `data` and `strides` address are distinct, and are left to this call to
+    /// write until the event is ready.
+    pub unsafe fn download(&self, data: *mut u8, strides: Option<&[i64]>) -> Result<Event> {
+        let to = Place::Host { address: data.expose_provenance(), _loan: None };
+        self.send(to, Relayout::new(self.ty(), None, strides)?)
+    }
+
+    /// A copy on `device`, which may be the tensor's own.
+    pub fn copy_to(&self, device: &Device) -> Result<Tensor> {
+        device.hal().health()?;
+        let storage = Storage::deferred(device, self.ty().bytes());
+        let relayout = Relayout::new(self.ty(), None, None)?;
+        let ready = self.send(Place::Device(storage.clone()), relayout)?;
+        Ok(Tensor::new(self.ty().clone(), storage, ready))
+    }
+
+    fn send(&self, to: Place, relayout: Relayout) -> Result<Event> {
+        let transfer = |storage: &Arc<Storage>| {
+            let (from, element) = (Place::Device(storage.clone()), self.ty().element);
+            Transfer { from, to, relayout, element }
+        };
+        {
+            let guard = self.storage.read_recursive();
+            let storage = guard.as_ref().ok_or_else(deleted)?;
+            if storage.bytes <= BRIEF_BYTES
+                && let Some(written) = self.ready().poll()
+            {
+                return Ok(Event::settled(written.and_then(|()| transfer(storage).run(&Serial))));
+            }
+            storage.device.hal().health()?;
+        }
+        let mut dependencies = Dependencies::begin();
+        dependencies.require(self.ready());
+        let guard = self.storage.read_recursive();
+        let storage = guard.as_ref().ok_or_else(deleted)?;
+        let scheduled = dependencies.schedule(&storage.device)?;
+        let done = scheduled.event();
+        storage.add_reader(done.clone());
+        let transfer = transfer(storage);
+        drop(guard);
+        scheduled.submit(transfer);
+        Ok(done)
+    }
+}
+
+enum Place {
+    Host { address: usize, _loan: Option<Loan> },
+    Device(Arc<Storage>),
+}
+
+impl Place {
+    fn pointer(&self) -> Result<*mut u8> {
+        match self {
+            Self::Host { address, .. } => Ok(std::ptr::with_exposed_provenance_mut(*address)),
+            Self::Device(storage) => storage.host_pointer(),
+        }
+    }
+}
+
+/// Made only for places that stay valid, and free of other writers, while it lives.
+struct Transfer {
+    from: Place,
+    to: Place,
+    relayout: Relayout,
+    element: ElementType,
+}
+
+impl Transfer {
+    fn run(&self, workers: &dyn Workers) -> Result<()> {
+        let (from, to) = (self.from.pointer()?, self.to.pointer()?);
+        // SAFETY: the places are valid for the layouts that the transfer was made with.
+        unsafe { self.relayout.copy(from, to, workers) };
+        if let (Place::Host { .. }, Place::Device(storage)) = (&self.from, &self.to) {
+            // SAFETY: the storage was just written, and is not ready for anyone else yet.
+            normalise(self.element, unsafe { std::slice::from_raw_parts_mut(to, storage.bytes) });
+        }
+        Ok(())
+    }
+}
+
+impl Operation for Transfer {
+    fn start(&mut self, workers: &dyn Workers) -> Result<Option<Invocation<'_>>> {
+        self.run(workers).map(|()| None)
+    }
+}
