@@ -89,7 +89,7 @@ fn evaluate_integer(op: Binary, scalar: Scalar, x: u64, y: u64) -> Option<u64> {
         Binary::ShiftRightArithmetic => (signed_x >> amount) as u64,
         Binary::RotateLeft => x << amount | x >> ((width - amount) % width),
         Binary::UnsignedMulHigh => ((u128::from(x) * u128::from(y)) >> width) as u64,
-        Binary::Scale => return None,
+        Binary::Maximum | Binary::Minimum | Binary::Scale => return None,
     })
 }
 

@@ -125,6 +125,9 @@ pub enum Binary {
     Max,
     /// Of signed integers; of floats, `a < b ? a : b`.
     Min,
+    /// Of floats, as IEEE 754 has them: NaN if either operand is, and `-0` below `+0`.
+    Maximum,
+    Minimum,
     UnsignedMax,
     UnsignedMin,
     And,

@@ -7,10 +7,13 @@
 mod builder;
 mod expand;
 mod fold;
+mod formula;
 mod instruction;
 mod ir;
+pub mod maths;
 mod print;
 mod prune;
 
 pub use builder::Builder;
+pub use formula::{Expr, Term};
 pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};

@@ -47,6 +47,8 @@ impl Function {
         let opcode = match (op, ty.scalar.is_float()) {
             (Binary::Max, true) => return pick(LLVMRealOGT),
             (Binary::Min, true) => return pick(LLVMRealOLT),
+            (Binary::Maximum, _) => return self.generic("llvm.maximum", &[x, y]),
+            (Binary::Minimum, _) => return self.generic("llvm.minimum", &[x, y]),
             (Binary::Max, false) => return self.generic("llvm.smax", &[x, y]),
             (Binary::Min, false) => return self.generic("llvm.smin", &[x, y]),
             (Binary::UnsignedMax, _) => return self.generic("llvm.umax", &[x, y]),

@@ -1,17 +1,21 @@
 //! Spells the optional instructions, for which AVX-512 has its own.
 
-use ferrule_kernel::{Scalar, Type};
+use ferrule_kernel::{Binary, Scalar, Type};
 use ferrule_program::ExecutableTarget;
-use llvm_sys::LLVMOpcode::LLVMFSub;
+use llvm_sys::LLVMOpcode::{LLVMFAdd, LLVMFSub};
+use llvm_sys::LLVMRealPredicate::LLVMRealORD;
 
 use crate::function::{Function, Operand};
 
 /// Asks `vgetmant` for `[0.75, 1.5)`, and for NaN from a negative number.
 const MANTISSA_MODE: u64 = 0b1111;
+/// Ask `vrange` for the lesser and the greater operand, with its own sign.
+const LESSER_MODE: u64 = 0b0100;
+const GREATER_MODE: u64 = 0b0101;
 const CURRENT_ROUNDING: u64 = 4;
 
 pub(crate) fn is_available(target: &ExecutableTarget) -> bool {
-    ["avx512f", "avx512vl"].iter().all(|&name| target.features.contains(name))
+    ["avx512f", "avx512vl", "avx512dq"].iter().all(|&name| target.features.contains(name))
 }
 
 impl Function {
@@ -32,6 +36,13 @@ impl Function {
 
     pub fn scale(&self, ty: Type, x: Operand, exponent: Operand) -> Operand {
         self.by_register("mask.scalef", ty, &[x, exponent], None)
+    }
+
+    /// Three instructions, where LLVM's `maximum` takes six. `vrange` passes over a NaN.
+    pub fn extremum(&self, op: Binary, ty: Type, x: Operand, y: Operand) -> Operand {
+        let mode = if op == Binary::Maximum { GREATER_MODE } else { LESSER_MODE };
+        let extremum = self.by_register("mask.range", ty, &[x, y], Some(mode));
+        self.select(self.compare_floats(LLVMRealORD, x, y), extremum, self.binary(LLVMFAdd, x, y))
     }
 
     /// Applies an intrinsic, which takes only whole registers, to any number of lanes.

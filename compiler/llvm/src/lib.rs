@@ -37,10 +37,9 @@ pub fn compile(
     target: &ExecutableTarget,
     effort: Effort,
 ) -> Result<Vec<u8>, Error> {
-    let kernel = if avx512::is_available(target) {
-        std::borrow::Cow::Borrowed(kernel)
-    } else {
-        kernel.portable()
-    };
-    machine::generate(target, effort, |function| translate::translate(&kernel, function))
+    let has_avx512 = avx512::is_available(target);
+    let kernel = if has_avx512 { std::borrow::Cow::Borrowed(kernel) } else { kernel.portable() };
+    machine::generate(target, effort, |function| {
+        translate::translate(&kernel, function, has_avx512)
+    })
 }

@@ -1,20 +1,21 @@
 //! Walks a kernel, turning its structured control flow into basic blocks.
 
-use ferrule_kernel::{Block, Instruction, Kernel, Op, Scalar, Type, Value};
+use ferrule_kernel::{Binary, Block, Instruction, Kernel, Op, Scalar, Type, Value};
 
 use crate::function::{Function, Operand};
 use crate::memory::Access;
 
-pub(crate) fn translate(kernel: &Kernel, function: &Function) {
+pub(crate) fn translate(kernel: &Kernel, function: &Function, has_avx512: bool) {
     let count = kernel.types.len();
     let (operands, definitions) = (vec![None; count], vec![None; count]);
-    Translator { kernel, f: function, operands, definitions }.block(&kernel.body);
+    Translator { kernel, f: function, has_avx512, operands, definitions }.block(&kernel.body);
     function.finish();
 }
 
 struct Translator<'a> {
     kernel: &'a Kernel,
     f: &'a Function,
+    has_avx512: bool,
     operands: Vec<Option<Operand>>,
     definitions: Vec<Option<&'a Instruction>>,
 }
@@ -126,6 +127,9 @@ impl<'a> Translator<'a> {
             Op::Workgroup => f.parameter(3),
             Op::Table(words) => f.table(words),
             &Op::Unary(op) => f.spell_unary(op, ty, x(0)),
+            &Op::Binary(op @ (Binary::Maximum | Binary::Minimum)) if self.has_avx512 => {
+                f.extremum(op, ty, x(0), x(1))
+            }
             &Op::Binary(op) => f.spell_binary(op, ty, x(0), x(1)),
             &Op::Compare(op) => f.spell_compare(op, from().scalar, x(0), x(1)),
             Op::Select => f.select(x(0), x(1), x(2)),
