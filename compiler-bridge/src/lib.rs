@@ -13,7 +13,7 @@ use ferrule_graph::Graph;
 use ferrule_program::Signature;
 
 pub use error::Error;
-use error::unsupported;
+use error::{invalid, unsupported};
 pub use options::{CompileOptions, DeviceAssignment};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.
@@ -29,8 +29,11 @@ pub struct Imported {
 
 /// Reads a program in one of PJRT's formats.
 pub fn import(format: &str, code: &[u8]) -> Result<Imported, Error> {
-    match format {
-        "mlir" => import::import_module(&mlir::Module::read(code)?),
-        _ => Err(unsupported!("programs in the format {format:?} are not supported")),
-    }
+    let imported = match format {
+        "mlir" => import::import_module(&mlir::Module::read(code)?)?,
+        _ => return Err(unsupported!("programs in the format {format:?} are not supported")),
+    };
+    ferrule_graph::verify(&imported.graph)
+        .map_err(|error| invalid!("the program is ill-typed: {error}"))?;
+    Ok(imported)
 }

@@ -9,7 +9,13 @@ pub enum HostCall {
     /// Fills the first result with data from the client.
     Receive { channel: i64 },
     /// A handler that is looked up by name.
-    Custom { target: String, attributes: Vec<(String, HostAttribute)> },
+    Custom {
+        target: String,
+        attributes: Vec<(String, HostAttribute)>,
+        /// Pairs of a result and an operand that the handler updates in place: it must find the
+        /// operand's data in the result's memory, and be given that memory for both.
+        aliases: Vec<(usize, usize)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

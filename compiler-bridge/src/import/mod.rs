@@ -1,11 +1,12 @@
 //! Walks a VHLO module, decodes each operation's attributes and hands it to its lowering.
 //!
-//! To import another operation, add an arm to one of the three tables: `operations::import`,
-//! `custom_call::import` or `Site::composite`. The arm reads what it needs from its [`Site`] and
+//! To import another operation, add an arm to a table in `operations` or in `custom_call`.
+//! The arm reads what it needs from its [`Site`] and
 //! calls a function in [`crate::lower`]. The walk checks the results against their declared types,
 //! and adds the operation's name, types and source line to any error.
 
 mod custom_call;
+mod dimensions;
 mod operations;
 mod signature;
 mod site;

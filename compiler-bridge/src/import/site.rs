@@ -1,13 +1,14 @@
 //! One operation in the course of being imported.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use ferrule_graph::{Builder, Dims, TensorType, Value};
 
 use super::Importer;
 use crate::error::{Result, ensure, invalid};
 use crate::lower::Closure;
-use crate::mlir::{Attribute, Attributes, Module, Operation, OperationName};
+use crate::mlir::{Attribute, Attributes, Module, Operation, OperationName, Type};
 
 pub(super) struct Site<'s, 'm> {
     importer: &'s mut Importer<'m>,
@@ -47,6 +48,44 @@ impl<'s, 'm> Site<'s, 'm> {
     pub fn operands<const N: usize>(&self) -> Result<[Value; N]> {
         let count = self.operands.len();
         self.operands[..].try_into().map_err(|_| invalid!("it has {count} operands, not {N}"))
+    }
+
+    /// The first `N` operands, and the rest.
+    pub fn leading_operands<const N: usize>(&self) -> Result<([Value; N], Vec<Value>)> {
+        let split = self.operands.split_first_chunk().map(|(first, rest)| (*first, rest.to_vec()));
+        split.ok_or_else(|| invalid!("it has fewer than {N} operands"))
+    }
+
+    pub fn first_operand(&self) -> Result<Value> {
+        self.operands.first().copied().ok_or_else(|| invalid!("it has no operands"))
+    }
+
+    /// The positions in `operands` of the part of one operand that `path` leads to through tuples.
+    pub fn member_of_operand(&self, operand: usize, path: &[usize]) -> Result<Range<usize>> {
+        let types = self.operation.operands.iter().map(|&value| self.module.type_of(value));
+        self.member(types.collect(), &[&[operand], path].concat())
+    }
+
+    /// The same in `result_types`. Several results count as one tuple.
+    pub fn member_of_results(&self, path: &[usize]) -> Result<Range<usize>> {
+        let types: Vec<_> =
+            self.operation.results.clone().map(|v| self.module.type_of(v)).collect();
+        let only: &[usize] = if types.len() == 1 { &[0] } else { &[] };
+        self.member(types, &[only, path].concat())
+    }
+
+    fn member(&self, mut types: Vec<&'m Type>, path: &[usize]) -> Result<Range<usize>> {
+        let count = |types: &[&Type]| -> Result<usize> {
+            types.iter().map(|ty| self.module.leaf_count(ty)).sum()
+        };
+        let mut member = 0..count(&types)?;
+        for &index in path {
+            ensure!(index < types.len(), "there is no member {index} in a tuple");
+            member.start += count(&types[..index])?;
+            member.end = member.start + count(&types[index..=index])?;
+            types = self.module.members(types[index]).collect();
+        }
+        Ok(member)
     }
 
     /// The type of the only result.

@@ -3,9 +3,18 @@
 //! A lowering takes a [`Builder`](ferrule_graph::Builder), operands and plain attributes, and gives
 //! values. The builder trusts its caller, so each lowering first checks all that it relies on.
 
+pub(crate) mod batch_norm;
+pub(crate) mod bits;
 mod checks;
 mod closure;
+pub(crate) mod contraction;
 pub(crate) mod control;
+pub(crate) mod elementwise;
+pub(crate) mod host;
+pub(crate) mod indexing;
+pub(crate) mod reduction;
+pub(crate) mod shape;
+pub(crate) mod window;
 
 pub(crate) use checks::*;
 pub(crate) use closure::Closure;

@@ -11,6 +11,7 @@ mod graph;
 mod literal;
 mod op;
 mod text;
+mod verify;
 
 pub use affine::{AffineIndex, AffineMap};
 pub use builder::Builder;
@@ -19,3 +20,4 @@ pub use ferrule_program::{Dims, ElementKind, ElementType, TensorType};
 pub use graph::{Graph, Node, Value, Values};
 pub use literal::Literal;
 pub use op::{Addressing, Contraction, Op, Padding, Region};
+pub use verify::{VerifyError, verify};
