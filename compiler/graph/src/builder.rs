@@ -30,6 +30,9 @@ impl Builder {
 
     /// Values equal to the results of an operation, which have the given types.
     pub fn add(&mut self, op: Op, operands: &[Value], types: &[TensorType]) -> Values {
+        if let Some(simpler) = self.simplify(&op, operands, types) {
+            return simpler;
+        }
         if op.has_effects() {
             return self.graph.push(op, operands, types);
         }
@@ -68,36 +71,5 @@ impl Builder {
     /// The graph with these results, less the nodes that nothing needs.
     pub fn finish(self, results: &[Value]) -> Graph {
         self.graph.extract(results)
-    }
-}
-
-impl Graph {
-    /// Whether `results` or a side effect need each value.
-    pub fn live_values(&self, results: &[Value]) -> Vec<bool> {
-        let mut live = vec![false; self.value_count()];
-        results.iter().for_each(|result| live[result.index()] = true);
-        for node in self.nodes().iter().rev() {
-            if node.results.iter().any(|result| live[result.index()]) || node.op.has_effects() {
-                node.operands.iter().for_each(|operand| live[operand.index()] = true);
-            }
-        }
-        live
-    }
-
-    /// The part of this graph that computes `results` and the side effects.
-    pub fn extract(&self, results: &[Value]) -> Graph {
-        let live = self.live_values(results);
-        let mut graph = Graph::new(self.parameter_types().to_vec());
-        let mut copies: Vec<Value> = self.parameters().collect();
-        for node in self.nodes() {
-            if node.results.iter().any(|result| live[result.index()]) || node.op.has_effects() {
-                let operands: Values = node.operands.iter().map(|v| copies[v.index()]).collect();
-                copies.extend(graph.push(node.op.clone(), &operands, &self.types(&node.results)));
-            } else {
-                copies.extend_from_slice(&node.results);
-            }
-        }
-        graph.results = results.iter().map(|result| copies[result.index()]).collect();
-        graph
     }
 }

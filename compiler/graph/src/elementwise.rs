@@ -1,6 +1,7 @@
 //! The operations that work on each element by itself.
 
-use crate::ElementType;
+use crate::literal::encode_number;
+use crate::{ElementKind, ElementType};
 
 /// Floats compare as IEEE 754 says: only `Ne` holds of a NaN. Complex numbers order by their real
 /// parts, then by their imaginary parts.
@@ -106,6 +107,24 @@ impl Elementwise {
             Self::Complex if operand == ElementType::F32 => ElementType::C64,
             Self::Complex => ElementType::C128,
             _ => operand,
+        }
+    }
+
+    /// The bits of the value that an associative operation ignores. Narrow floats and complex
+    /// numbers have none here.
+    pub fn identity(self, element: ElementType) -> Option<u128> {
+        let ones = u128::MAX.checked_shr(128 - element.bits() as u32)?;
+        match (self, element.kind()) {
+            (_, ElementKind::Complex) => None,
+            (Self::Add | Self::Or | Self::Xor, _) => encode_number(element, 0.0),
+            (Self::Mul, _) => encode_number(element, 1.0),
+            (Self::Max, ElementKind::Float) => encode_number(element, f64::NEG_INFINITY),
+            (Self::Min, ElementKind::Float) => encode_number(element, f64::INFINITY),
+            (Self::Max, ElementKind::Signed) => Some(ones ^ ones >> 1),
+            (Self::Min, ElementKind::Signed) => Some(ones >> 1),
+            (Self::Max, _) => Some(0),
+            (Self::Min | Self::And, _) => Some(ones),
+            _ => None,
         }
     }
 

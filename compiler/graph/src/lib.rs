@@ -9,9 +9,12 @@ mod construct;
 mod elementwise;
 mod graph;
 mod literal;
+mod liveness;
 mod op;
 mod text;
 mod verify;
+mod passes;
+mod simplify;
 
 pub use affine::{AffineIndex, AffineMap};
 pub use builder::Builder;
@@ -21,3 +24,4 @@ pub use graph::{Graph, Node, Value, Values};
 pub use literal::Literal;
 pub use op::{Addressing, Contraction, Op, Padding, Region};
 pub use verify::{VerifyError, verify};
+pub use passes::optimize;

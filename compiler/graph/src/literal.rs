@@ -35,3 +35,35 @@ pub(crate) fn encode_number(element: ElementType, number: f64) -> Option<u128> {
         _ => number as i128 as u128,
     })
 }
+
+/// The value of an integer or a boolean.
+pub(crate) fn decode_integer(element: ElementType, bits: u128) -> i128 {
+    let unused = 128 - element.bits();
+    if element.is_signed() { (bits << unused) as i128 >> unused } else { bits as i128 }
+}
+
+/// The value of a float of 16 bits or more.
+pub(crate) fn decode_float(element: ElementType, bits: u128) -> Option<f64> {
+    match element {
+        ElementType::F64 => Some(f64::from_bits(bits as u64)),
+        ElementType::F32 => Some(f32::from_bits(bits as u32).into()),
+        ElementType::F16 => Some(f16::from_bits(bits as u16).into()),
+        ElementType::Bf16 => Some(bf16::from_bits(bits as u16).into()),
+        _ => None,
+    }
+}
+
+impl crate::Graph {
+    /// The value of every element, if they are all one integer or boolean constant.
+    pub fn splat_integer(&self, value: crate::Value) -> Option<i128> {
+        let element = self.ty(value).element;
+        let is_whole = element.is_integer() || element == ElementType::Bool;
+        self.splat_bits(value).filter(|_| is_whole).map(|bits| decode_integer(element, bits))
+    }
+
+    /// The value of every element, if they are all one real constant; large integers are rounded.
+    pub fn splat_number(&self, value: crate::Value) -> Option<f64> {
+        let float = decode_float(self.ty(value).element, self.splat_bits(value)?);
+        float.or_else(|| self.splat_integer(value).map(|integer| integer as f64))
+    }
+}

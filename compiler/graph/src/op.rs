@@ -101,6 +101,14 @@ pub struct Addressing {
     pub axes: Dims,
 }
 
+impl Addressing {
+    /// The least and the greatest start that keep the window along `axis` within `addressed`.
+    pub fn start_range(&self, axis: usize, addressed: &[usize], indices: &[usize]) -> (i64, i64) {
+        let (low, high) = self.map.0[axis].range(indices);
+        (-low, addressed[axis] as i64 - 1 - high)
+    }
+}
+
 /// Names the loop that runs along each axis of each operand, as einsum's letters do. The loops
 /// below the result's rank are its axes, and each is in at least one operand. The others are
 /// summed over, and each is in both. No operand has a loop twice.

@@ -8,6 +8,7 @@ mod builder;
 mod expand;
 mod fold;
 mod formula;
+mod index;
 mod instruction;
 mod ir;
 pub mod maths;
@@ -16,4 +17,5 @@ mod prune;
 
 pub use builder::Builder;
 pub use formula::{Expr, Term};
+pub use index::{Atom, Index, Symbol};
 pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};

@@ -1,0 +1,16 @@
+//! The passes that need to see more than one operation.
+
+mod control_flow;
+mod fused_multiply_add;
+mod hoist;
+mod trip_count;
+
+use crate::{Builder, Graph};
+
+/// An equal graph that is cheaper to run.
+pub fn optimize(graph: &Graph) -> Graph {
+    let mut builder = Builder::new(graph.parameter_types().to_vec());
+    let parameters: Vec<_> = graph.parameters().collect();
+    let results = control_flow::copy_optimized(&mut builder, graph, &parameters);
+    fused_multiply_add::contract(&builder.finish(&results))
+}
