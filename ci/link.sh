@@ -3,8 +3,7 @@
 # and declares the JAX entry point beside it. Afterwards, PYTHONPATH=python is all that is needed.
 #
 #   cargo build --release && ci/link.sh [release|debug]
-set -euo pipefail
-cd "$(dirname "$0")/.."
+source "$(dirname "$0")/common.sh"
 
 library="${CARGO_TARGET_DIR:-target}/${1:-release}/libferrule.so"
 mkdir -p python/ferrule/_library python/ferrule.egg-info

@@ -8,15 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import jax.interpreters.mlir
-from jax._src import callback, checkify, compilation_cache, core, debugging, xla_bridge
-from jax._src.dtypes import canonicalize_value as canonicalize_value
+from jax._src import (
+    callback,
+    checkify,
+    compilation_cache,
+    core,
+    debugging,
+    dtypes,
+    xla_bridge,
+)
 from jax._src.interpreters import mlir
 from jax._src.lax import special
-from jax._src.lax.control_flow.conditionals import platform_index_p as platform_index_p
+from jax._src.lax.control_flow import conditionals
 from jax._src.lib import _profiler, xla_client
 
 abstract_token = core.abstract_token
 broadcast_in_dim = mlir.broadcast_in_dim
+canonicalize_value = dtypes.canonicalize_value
+platform_index_p = conditionals.platform_index_p
 callback_primitives = (
     checkify.check_p,
     debugging.debug_callback_p,

@@ -1,0 +1,30 @@
+# Each target installs what is missing and builds before it runs.
+PYTHON := .venv/bin/python
+
+.PHONY: demo test conformance bench lint build setup
+
+demo: build
+	$(PYTHON) examples/train.py
+
+test: lint
+	ci/test.sh sample
+
+conformance: setup
+	ci/test.sh all
+
+bench: build
+	$(PYTHON) benchmarks/side_by_side.py --platform ferrule_cpu $(ARGS)
+
+lint: setup
+	ci/lint.sh
+
+build: setup
+	cargo build --release
+	ci/link.sh
+
+setup: .venv/ready
+	@ci/system.sh
+
+.venv/ready: pyproject.toml ci/venv.sh
+	ci/venv.sh
+	touch $@
