@@ -10,7 +10,7 @@ cargo test --release --workspace --quiet
 
 export JAX_PLATFORMS=ferrule_cpu,cpu SEED=${SEED:-0}
 # TestDevices needs sharded programs.
-pytest=(.venv/bin/pytest --quiet --numprocesses auto -k 'not TestDevices')
+pytest=(.venv/bin/pytest --quiet --numprocesses auto --dist loadgroup -k 'not TestDevices')
 fuzz=(.venv/bin/python python-tests/random_programs.py --seed $((SEED * 10000)))
 case $1 in
 sample)
