@@ -55,6 +55,14 @@ pub struct Port {
     pub ty: TensorType,
     /// The client's name for the memory that holds it, such as `pinned_host`, if not the default.
     pub memory_kind: Option<String>,
+    /// If the client chose a layout: for each axis of `ty`, which of the client's axes it is.
+    pub major_to_minor: Option<Dims>,
+}
+
+impl From<TensorType> for Port {
+    fn from(ty: TensorType) -> Self {
+        Self { ty, memory_kind: None, major_to_minor: None }
+    }
 }
 
 /// Estimates for one run. A loop without a known trip count is counted once.

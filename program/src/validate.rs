@@ -135,7 +135,7 @@ pub(crate) mod tests {
     use crate::*;
 
     pub fn example() -> Program {
-        let port = Port { ty: TensorType::new(ElementType::F32, &[4]), memory_kind: None };
+        let port = Port::from(TensorType::new(ElementType::F32, &[4]));
         let region = |storage, offset| Region { storage, offset, bytes: 16 };
         let copy = |from, to| Step::Copy { from: Slot(from), to: Slot(to) };
         Program {

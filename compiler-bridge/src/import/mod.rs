@@ -7,6 +7,7 @@
 
 mod custom_call;
 mod dimensions;
+mod layout;
 mod operations;
 mod signature;
 mod site;
@@ -39,10 +40,11 @@ pub(crate) fn import_module(module: &Module) -> Result<Imported> {
     let main = importer.definitions[&b"main"[..]];
     drop(importer);
     let name = attributes.find("sym_name").map(|name| name.text()).transpose()?;
+    let signature = signature::read(module, main, &graph)?;
     Ok(Imported {
         name: name.unwrap_or("main".into()).into_owned(),
-        signature: signature::read(module, main, &graph)?,
-        graph: Arc::unwrap_or_clone(graph),
+        graph: layout::apply(Arc::unwrap_or_clone(graph), &signature),
+        signature,
     })
 }
 

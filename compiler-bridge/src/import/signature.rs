@@ -3,6 +3,7 @@
 use ferrule_graph::Graph;
 use ferrule_program::{Port, Signature};
 
+use super::layout;
 use crate::error::{Result, ensure};
 use crate::mlir::{Attribute, Attributes, Module, Operation, ValueId};
 
@@ -16,7 +17,9 @@ pub(super) fn read(module: &Module, main: &Operation, graph: &Graph) -> Result<S
     let port = |(ty, attributes): (&ferrule_graph::TensorType, &Attributes)| {
         let kind = attributes.find("mhlo.memory_kind").map(Attribute::text).transpose()?;
         let memory_kind = kind.filter(|kind| kind != "device").map(String::from);
-        Ok(Port { ty: ty.clone(), memory_kind })
+        let mode = attributes.find("mhlo.layout_mode").map(Attribute::text).transpose()?;
+        let major_to_minor = mode.map_or(Ok(None), |mode| layout::parse(&mode, ty.rank()))?;
+        Ok(Port { ty: layout::stored(ty, major_to_minor.as_ref()), memory_kind, major_to_minor })
     };
     let parameters = graph.parameter_types().iter().zip(&inputs).map(port);
     let results = graph.results.iter().map(|&result| graph.ty(result)).zip(&outputs).map(port);
