@@ -1,6 +1,6 @@
 //! Calls into the client's code.
 
-use ferrule_graph::{Builder, Dims, ElementType, Op, TensorType, Value};
+use ferrule_graph::{Builder, Dims, ElementType, TensorType, Value};
 use ferrule_program::HostCall;
 use itertools::Itertools;
 
@@ -32,7 +32,7 @@ pub(crate) fn custom_call(
         let (shape, stored) = (b.dims(*operand), b.transpose(*operand, &order));
         *operand = b.reshape(stored, &shape);
     }
-    let mut results = b.add(Op::Host { call, has_effects }, &operands, result_types).to_vec();
+    let mut results = b.host(call, has_effects, &operands, result_types).to_vec();
     for (result, order) in results.iter_mut().zip(result_orders).filter(|(_, o)| !o.is_sorted()) {
         let shape = b.dims(*result);
         let stored = b.reshape(*result, &order.iter().map(|&axis| shape[axis]).collect_vec());
@@ -62,5 +62,5 @@ pub(crate) fn transfer(
     ensure!((operands.len(), result_types.len()) == counts, "it must transfer one tensor");
     let token = [TensorType::scalar(ElementType::Token)];
     check_types(b, &operands[counts.0 - 1..], &token, "the last operands")?;
-    Ok(b.add(Op::Host { call, has_effects: true }, operands, result_types).to_vec())
+    Ok(b.host(call, true, operands, result_types).to_vec())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_program::Routine;
+use ferrule_program::{HostCall, Routine};
 
 use crate::literal::encode_number;
 use crate::{
@@ -192,6 +192,17 @@ impl Builder {
         let extents = contraction.extents(self.shape(lhs), self.shape(rhs));
         let ty = TensorType::new(self.element(lhs), &extents[..rank]);
         self.add_one(Op::Dot(contraction), &[lhs, rhs], ty)
+    }
+
+    pub fn host(
+        &mut self,
+        call: HostCall,
+        has_effects: bool,
+        operands: &[Value],
+        types: &[TensorType],
+    ) -> Values {
+        let (operand_types, result_types) = (self.types(operands), types.to_vec());
+        self.add(Op::Host { call, has_effects, operand_types, result_types }, operands, types)
     }
 
     /// The results have the routine's own shapes.

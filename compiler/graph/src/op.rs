@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrule_program::{HostCall, Routine};
 
-use crate::{AffineMap, Dims, Elementwise, Graph, Literal};
+use crate::{AffineMap, Dims, Elementwise, Graph, Literal, TensorType};
 
 pub type Region = Arc<Graph>;
 
@@ -75,6 +75,9 @@ pub enum Op {
     Host {
         call: HostCall,
         has_effects: bool,
+        /// As the client sees them. The values' own types change when they are expanded.
+        operand_types: Vec<TensorType>,
+        result_types: Vec<TensorType>,
     },
 }
 
