@@ -140,3 +140,74 @@ fn make_executable(pages: &mut [u8]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn codes() -> Vec<KernelCode> {
+        let target = crate::target::host(1, None, false).unwrap().executable_targets.remove(0);
+        ferrule_hal_conformance::host_kernels(&target).variants.remove(0).kernels
+    }
+
+    fn loader() -> Loader {
+        Loader { open: None, loaded: BTreeMap::new() }
+    }
+
+    /// The same code, with a different hash.
+    fn salted(code: &KernelCode, salt: usize) -> KernelCode {
+        KernelCode {
+            object: [&code.object[..], &salt.to_le_bytes()].concat().into(),
+            ..code.clone()
+        }
+    }
+
+    #[test]
+    fn identical_objects_load_once_and_are_not_writable() {
+        let (mut loader, codes) = (loader(), codes());
+        let first = loader.load(&[codes[0].clone(), codes[1].clone(), codes[0].clone()]).unwrap();
+        let second = loader.load(&codes[1..3]).unwrap();
+        let addresses: Vec<_> = first.iter().chain(&second).map(|k| k.entry as usize).collect();
+        assert_eq!([addresses[0], addresses[1]], [addresses[2], addresses[3]]);
+        assert!(addresses[0] != addresses[1] && addresses[1] != addresses[4]);
+
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let holds_code = |line: &&str| {
+            let mut bounds = line.split([' ', '-']).map(|hex| usize::from_str_radix(hex, 16));
+            (bounds.next().unwrap().unwrap()..bounds.next().unwrap().unwrap())
+                .contains(&addresses[4])
+        };
+        assert!(maps.lines().find(holds_code).unwrap().contains(" r-xp "));
+    }
+
+    #[test]
+    fn slabs_are_shared_and_freed_with_their_last_kernel() {
+        let (mut loader, code) = (loader(), codes().remove(0));
+        let per_slab = SLAB_BYTES / page_bytes();
+        let mut load = |salt| loader.load(&[salted(&code, salt)]).unwrap().remove(0);
+        let kernels: Vec<_> = (0..=per_slab).map(&mut load).collect();
+        let slab = Arc::downgrade(&kernels[0]._slab);
+        assert_eq!(slab.strong_count(), per_slab);
+        drop(kernels);
+        assert_eq!(slab.strong_count(), 0);
+        assert!(!std::ptr::eq(Arc::as_ptr(&load(0)._slab), slab.as_ptr()));
+    }
+
+    #[test]
+    fn objects_that_cannot_stand_alone_are_refused() {
+        let refusal = |source: &str| {
+            let path = std::env::temp_dir().join(format!("ferrule-{}.o", std::process::id()));
+            let script = r#"echo "$0" | cc -c -O1 -fPIC -xc - -o "$1""#;
+            let status =
+                std::process::Command::new("sh").args(["-c", script, source]).arg(&path).status();
+            assert!(status.unwrap().success());
+            let code =
+                KernelCode { name: "k".into(), object: std::fs::read(&path).unwrap().into() };
+            std::fs::remove_file(path).unwrap();
+            loader().load(&[code]).err().unwrap().to_string()
+        };
+        assert!(refusal("void f(void); void kernel() { f(); }").contains("is undefined"));
+        assert!(refusal("static int n; int kernel() { return n++; }").contains("is writable"));
+        assert!(refusal("void other() {}").contains("\"kernel\" is absent"));
+    }
+}

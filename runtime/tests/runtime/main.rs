@@ -1,0 +1,7 @@
+//! The runtime on the CPU drivers, with hand-written programs.
+
+mod donation;
+mod execution;
+mod host_calls;
+mod support;
+mod transfers;
