@@ -1,5 +1,8 @@
 """Lowering, compiling, inspecting and storing programs."""
 
+import re
+import subprocess
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,8 @@ import pytest
 from jax import lax
 from jax.experimental import serialize_executable, topologies
 from numpy.testing import assert_allclose, assert_array_equal
+
+import ferrule
 
 
 def lowered_text(function, *arguments):
@@ -73,17 +78,12 @@ def test_serialized_executable_keeps_its_device():
     assert_array_equal(loaded(x), [1, 2, 3])
 
 
-def test_executable_of_another_build_is_refused():
-    compiled = jax.jit(lambda x: x + 1).lower(1).compile()
-    payload, *trees = serialize_executable.serialize(compiled)
-    version = jax.devices()[0].client.platform_version.splitlines()[-1].encode()
-    assert version in payload
-    with pytest.raises(jax.errors.JaxRuntimeError, match="another build"):
-        serialize_executable.deserialize_and_load(
-            payload.replace(version, version.upper()),
-            *trees,
-            execution_devices=jax.devices()[:1],
-        )
+def test_cache_key_names_the_build():
+    notes = subprocess.check_output(
+        ["readelf", "-n", ferrule.library_path()], text=True
+    )
+    build = re.search(r"Build ID: (\w{16})", notes)[1]
+    assert build in jax.devices()[0].client.platform_version
 
 
 def test_mesh_of_one_device():

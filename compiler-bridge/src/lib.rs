@@ -3,6 +3,7 @@
 //! This is the only crate that knows wire formats. It knows nothing of PJRT's C API, nor of any
 //! driver.
 
+mod compile;
 mod error;
 mod import;
 mod lower;
@@ -12,6 +13,7 @@ mod options;
 use ferrule_graph::Graph;
 use ferrule_program::Signature;
 
+pub use compile::{Settings, compile};
 pub use error::Error;
 use error::{invalid, unsupported};
 pub use options::{CompileOptions, DeviceAssignment};

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import jax.interpreters.mlir
+import numpy as np
 from jax._src import (
+    array,
     callback,
     checkify,
     compilation_cache,
@@ -66,6 +68,22 @@ def enable_persistent_cache(platform: str) -> None:
         return is_cache_used(backend)
 
     compilation_cache.is_cache_used = is_used
+
+
+def enable_dlpack_export(platform: str) -> None:
+    """jaxlib exports only its own backends' arrays, so ours go through a CPU alias."""
+
+    def through_cpu(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def export(x: Any, **options: Any) -> Any:
+            if [device.platform for device in x.devices()] == [platform]:
+                x = jax.device_put(np.asarray(x), jax.devices("cpu")[0], may_alias=True)
+            return method(x, **options)
+
+        return export
+
+    for name in "__dlpack__", "__dlpack_device__":
+        setattr(array.ArrayImpl, name, through_cpu(getattr(array.ArrayImpl, name)))
 
 
 def forward_ffi_registrations(

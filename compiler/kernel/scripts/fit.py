@@ -43,7 +43,9 @@ def alternating_extrema(errors: list[Real], count: int) -> list[int]:
     return peaks
 
 
-def remez(xs: list[Real], ys: list[Real], ws: list[Real], nodes: list[int]) -> list[Real]:
+def remez(
+    xs: list[Real], ys: list[Real], ws: list[Real], nodes: list[int]
+) -> list[Real]:
     """The polynomial of `len(nodes) - 1` terms with the least weighted error."""
     terms = len(nodes) - 1
     for _ in range(12):
@@ -209,11 +211,15 @@ def truncated_parts(value: Real, bits: int, count: int) -> list[float]:
 
 
 def emit(name: str, single: list[float], double: list[float]) -> None:
-    print(f"pub const {name}: Series = Series {{ single: &{single}, double: &{double} }};\n")
+    print(
+        f"pub const {name}: Series = Series {{ single: &{single}, double: &{double} }};\n"
+    )
 
 
 def main() -> None:
-    print("//! Written by `scripts/fit.py`. Polynomials start at their constant term.\n")
+    print(
+        "//! Written by `scripts/fit.py`. Polynomials start at their constant term.\n"
+    )
     print("#![allow(clippy::approx_constant)]\n\nuse super::Series;\n")
     for fit in FITS:
         solved = [
@@ -224,12 +230,18 @@ def main() -> None:
         print(f"/// {fit.meaning}, to {errors}.")
         emit(fit.name, solved[0][0], solved[1][0])
     for name, value, count in [("LN_2", mp.ln2, 2), ("HALF_PI", mp.pi / 2, 3)]:
-        print("/// Positive terms of a sum, so that subtracting no multiple keeps a zero's sign.")
+        print(
+            "/// Positive terms of a sum, so that subtracting no multiple keeps a zero's sign."
+        )
         emit(name, truncated_parts(value, 24, count), truncated_parts(value, 53, count))
     with mp.workprec(1400):
         digits = int(mp.floor(mp.ldexp(2 / mp.pi, 64 * 20)))
-    words = ", ".join(f"{(digits >> 64 * i) % 2**64:#018x}" for i in reversed(range(20)))
-    print(f"/// The binary fraction `2 / π`.\npub const TWO_OVER_PI: [u64; 20] = [{words}];")
+    words = ", ".join(
+        f"{(digits >> 64 * i) % 2**64:#018x}" for i in reversed(range(20))
+    )
+    print(
+        f"/// The binary fraction `2 / π`.\npub const TWO_OVER_PI: [u64; 20] = [{words}];"
+    )
 
 
 if __name__ == "__main__":
