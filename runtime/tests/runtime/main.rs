@@ -1,5 +1,6 @@
 //! The runtime on the CPU drivers, with hand-written programs.
 
+mod allocations;
 mod donation;
 mod execution;
 mod host_calls;

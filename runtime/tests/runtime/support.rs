@@ -74,7 +74,7 @@ pub fn program(
     donor: Option<usize>,
     steps: Vec<Step>,
 ) -> Program {
-    let port = Port { ty: vector(length), memory_kind: None };
+    let port = Port::from(vector(length));
     let slots = (0..=parameters).map(|index| {
         let is_result = index == parameters || Some(index) == donor;
         let storage = if is_result { Storage::Result(0) } else { Storage::Parameter(index) };
