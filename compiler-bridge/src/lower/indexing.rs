@@ -272,10 +272,8 @@ fn flat_offsets(
     let mut offsets = b.gather(numbers, addressing.clone(), starts, slices);
     let dropped = b.integer_like(offsets, -1);
     for (&start, &axis) in starts.iter().zip(&addressing.axes) {
-        let (low, high) = addressing.map.0[axis].range(slices);
-        for (comparison, bound) in
-            [(Comparison::Lt, -low), (Comparison::Gt, shape[axis] as i64 - 1 - high)]
-        {
+        let (least, greatest) = addressing.start_range(axis, shape, slices);
+        for (comparison, bound) in [(Comparison::Lt, least), (Comparison::Gt, greatest)] {
             let bound = b.integer_like(start, bound.into());
             let is_outside = b.compare(comparison, start, bound);
             offsets = b.select(is_outside, dropped, offsets);

@@ -12,6 +12,7 @@
 //! }
 //! ```
 //!
+//! The parser also takes any word for a value's name, and `//` comments. It does not [`verify`].
 //! A node is its results, its name, `[attributes]`, `(operands)` and its regions. The attributes:
 //!
 //! | Operation | Attributes |
@@ -24,5 +25,10 @@
 //! | `scan` | the operation, the axis, and `forward` or `reverse` |
 //! | `routine`, `host`, `host_effect` | the routine or the call, in RON |
 //! | the others | their one field, if they have one |
+//!
+//! [`verify`]: crate::verify
 
+mod parse;
 mod print;
+
+pub use parse::ParseError;

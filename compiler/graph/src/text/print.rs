@@ -2,12 +2,11 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use half::{bf16, f16};
 use itertools::Itertools;
 
+use crate::literal::{decode_float, decode_integer};
 use crate::{
-    Addressing, AffineIndex, AffineMap, ElementKind, ElementType, Elementwise, Graph, Literal,
-    Node, Op, Value,
+    Addressing, AffineIndex, AffineMap, ElementType, Elementwise, Graph, Literal, Node, Op, Value,
 };
 
 impl Display for Graph {
@@ -105,19 +104,12 @@ fn print_ron(f: &mut Formatter<'_>, data: &impl serde::Serialize) -> Result {
 /// A NaN prints as bits, which keeps its sign and payload.
 fn elements(element: ElementType, literal: &Literal) -> impl Iterator<Item = String> {
     literal.0.chunks(element.bytes().max(1)).map(move |bytes| {
-        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        let single = |number: f32| (!number.is_nan()).then(|| format!("{number:?}"));
-        let unused = 64 - element.bits().max(1);
-        let text = match (element, element.kind()) {
-            (ElementType::F64, _) => {
-                Some(f64::from_bits(bits)).filter(|x| !x.is_nan()).map(|x| format!("{x:?}"))
-            }
-            (ElementType::F32, _) => single(f32::from_bits(bits as u32)),
-            (ElementType::F16, _) => single(f16::from_bits(bits as u16).into()),
-            (ElementType::Bf16, _) => single(bf16::from_bits(bits as u16).into()),
-            (_, ElementKind::Signed) => Some(((bits as i64) << unused >> unused).to_string()),
-            (_, ElementKind::Unsigned | ElementKind::Bool) => Some(bits.to_string()),
-            _ => None,
+        let bits = Literal(bytes.into()).bits();
+        let text = match decode_float(element, bits).filter(|number| !number.is_nan()) {
+            Some(number) if element == ElementType::F64 => Some(format!("{number:?}")),
+            Some(number) => Some(format!("{:?}", number as f32)),
+            None if element.is_float() || element == ElementType::Token => None,
+            None => Some(decode_integer(element, bits).to_string()),
         };
         text.unwrap_or_else(|| format!("{bits:#x}"))
     })
