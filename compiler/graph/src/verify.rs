@@ -135,7 +135,10 @@ fn check_node(graph: &Graph, node: &Node) -> Check {
             same_bytes("operands", &operands, &routine.operand_types())?;
             same_bytes("results", &results, &routine.result_types())?;
         }
-        (Op::Host { .. }, ..) => {}
+        (Op::Host { operand_types, result_types, .. }, ..) => {
+            same_bytes("operands", &operands, operand_types)?;
+            same_bytes("results", &results, result_types)?;
+        }
         _ => {
             return Err(format!(
                 "it cannot have {} operands and {} results",

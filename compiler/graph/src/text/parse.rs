@@ -117,16 +117,18 @@ impl<'t> Parser<'t> {
         self.run("_", "a name", Some)
     }
 
+    fn ty(&mut self) -> Result<TensorType> {
+        let (element, ()) = (self.word("an element type")?, self.expect("[")?);
+        let (shape, ()) = (self.dims("]")?, self.expect("]")?);
+        Ok(TensorType { element, shape })
+    }
+
     /// Names with their types, and the token after them.
     fn declarations(&mut self, end: &str) -> Result<(Vec<&'t str>, Vec<TensorType>)> {
         let declarations = self.list(end, |this| {
             let name = this.name()?;
             this.expect(":")?;
-            let element = this.word("an element type")?;
-            this.expect("[")?;
-            let shape = this.dims("]")?;
-            this.expect("]")?;
-            Ok((name, TensorType { element, shape }))
+            Ok((name, this.ty()?))
         })?;
         self.expect(end)?;
         Ok(declarations.into_iter().unzip())
@@ -253,7 +255,12 @@ impl<'t> Parser<'t> {
             }
             "repeat" => Op::Repeat { count: self.integer()?, body: Region::default() },
             "routine" => Op::Routine(self.ron()?),
-            "host" | "host_effect" => Op::Host { call: self.ron()?, has_effects: name != "host" },
+            "host" | "host_effect" => {
+                let (call, ()) = (self.ron()?, self.expect(";")?);
+                let (operand_types, ()) = (self.list(";", Self::ty)?, self.expect(";")?);
+                let result_types = self.list("]", Self::ty)?;
+                Op::Host { call, has_effects: name != "host", operand_types, result_types }
+            }
             _ => return Err(self.error(format!("there is no operation {name} with attributes"))),
         })
     }

@@ -64,8 +64,12 @@ impl Graph {
                 write!(f, "[{}; {}]", loops.lhs.iter().format(", "), loops.rhs.iter().format(", "))
             }
             Op::Repeat { count, .. } => write!(f, "[{count}]"),
-            Op::Routine(routine) => print_ron(f, routine),
-            Op::Host { call, .. } => print_ron(f, call),
+            Op::Routine(routine) => write!(f, "[{}]", to_ron(routine)?),
+            Op::Host { call, operand_types, result_types, .. } => {
+                let [operands, results] =
+                    [operand_types, result_types].map(|t| t.iter().join(", "));
+                write!(f, "[{}; {operands}; {results}]", to_ron(call)?)
+            }
             Op::Elementwise(_) | Op::Reshape | Op::While { .. } | Op::Case(_) => Ok(()),
         }
     }
@@ -97,8 +101,8 @@ impl Op {
     }
 }
 
-fn print_ron(f: &mut Formatter<'_>, data: &impl serde::Serialize) -> Result {
-    write!(f, "[{}]", ron::to_string(data).map_err(|_| std::fmt::Error)?)
+fn to_ron(data: &impl serde::Serialize) -> std::result::Result<String, std::fmt::Error> {
+    ron::to_string(data).map_err(|_| std::fmt::Error)
 }
 
 /// A NaN prints as bits, which keeps its sign and payload.
