@@ -12,10 +12,13 @@ mod index;
 mod instruction;
 mod ir;
 pub mod maths;
-mod print;
 mod prune;
+mod text;
+mod verify;
 
 pub use builder::Builder;
 pub use formula::{Expr, Term};
 pub use index::{Atom, Index, Symbol};
 pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};
+pub use text::ParseError;
+pub use verify::{VerifyError, verify};

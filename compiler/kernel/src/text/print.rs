@@ -1,16 +1,4 @@
-//! Writes the text form: one instruction a line, as `results = name attributes operands`.
-//!
-//! ```text
-//! %0:pointer = binding 0
-//! %1:f32x16 = load %0
-//! %5:f32x16 = loop %1 { %2:f32x16
-//!   %3:f32x16 = mul %2 %2
-//!   %4:bool = constant 0
-//! } %4 %3
-//! store %0 %5
-//! ```
-//!
-//! A block's arguments follow its opening brace, and its results its closing one.
+//! Writes the text form.
 
 use std::fmt::{self, Display, Formatter};
 

@@ -1,0 +1,6 @@
+//! Compiles kernels for every target, and runs them on this machine.
+
+mod host;
+mod instructions;
+mod maths;
+mod objects;
