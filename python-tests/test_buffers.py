@@ -82,7 +82,9 @@ def test_numpy_view_outlives_its_array():
 def test_one_array_both_donated_and_read():
     f = jax.jit(lambda a, b: a + b[::-1], donate_argnums=0)
     x = jnp.arange(100_000) + 0
-    assert_array_equal(f(x, x), 99_999)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="donated"):
+        f(x, x)
+    assert_array_equal(x, np.arange(100_000))
 
 
 def test_copies_between_devices():
@@ -101,7 +103,7 @@ def test_copy_survives_donation_of_its_source():
 
 
 def test_program_moves_between_memories():
-    device = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    device = jax.device_put(0).sharding
     pinned = device.with_memory_kind("pinned_host")
     x = jax.jit(lambda x: x * 2, out_shardings=pinned)(np.arange(4))
     assert x.sharding.memory_kind == "pinned_host"
@@ -116,7 +118,7 @@ def test_default_layout_is_row_major():
 
 def test_chosen_layouts():
     host = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-    sharding = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    sharding = jax.device_put(0).sharding
     x = jax.device_put(host, Format(Layout((2, 0, 1)), sharding))
     assert x.format.layout.major_to_minor == (2, 0, 1)
     assert_array_equal(x, host)

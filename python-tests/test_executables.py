@@ -46,6 +46,8 @@ def test_platform_dependent_takes_the_cpu_branch_unless_named():
 def test_as_text():
     compiled = jax.jit(jnp.tanh).lower(np.ones(3)).compile()
     assert "tanh" in compiled.as_text()
+    compiled = jax.jit(jax.random.bits).lower(jax.random.key(0)).compile()
+    assert "threefry" in compiled.as_text()
 
 
 def test_memory_analysis_counts_donation():
@@ -58,7 +60,7 @@ def test_memory_analysis_counts_donation():
 def test_compiled_from_a_topology_runs_on_a_device():
     topology = topologies.get_topology_desc(platform="ferrule_cpu", cpu_devices=2)
     assert len(topology.devices) == 2
-    sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    sharding = jax.NamedSharding(jax.sharding.Mesh(topology.devices[:1], "i"), jax.P())
     spec = jax.ShapeDtypeStruct((4,), np.float32, sharding=sharding)
     compiled = jax.jit(lambda x: x * 3).lower(spec).compile()
     loaded = serialize_executable.deserialize_and_load(

@@ -61,13 +61,40 @@ def enable_persistent_cache(platform: str) -> None:
     is_cache_used = compilation_cache.is_cache_used
 
     def is_used(backend: Any) -> bool:
-        if backend.platform == platform:
-            backend = types.SimpleNamespace(
-                platform="cpu", runtime_type=backend.runtime_type
-            )
-        return is_cache_used(backend)
+        if backend.platform != platform:
+            return is_cache_used(backend)
+        # JAX would otherwise hash every program for a cache that is not there.
+        return bool(jax.config.jax_compilation_cache_dir) and is_cache_used(
+            types.SimpleNamespace(platform="cpu", runtime_type=backend.runtime_type)
+        )
 
     compilation_cache.is_cache_used = is_used
+
+
+def enable_text_view(platform: str) -> None:
+    """jaxlib shows a compiled program as HLO, which fails if it names a mesh.
+
+    Any program with a PRNG key does. Those are shown as StableHLO instead.
+    """
+    compile_lowered = jax.stages.Lowered.compile
+
+    @functools.wraps(compile_lowered)
+    def compile_keeping_text(lowered: Any, *args: Any, **kwargs: Any) -> Any:
+        compiled = compile_lowered(lowered, *args, **kwargs)
+        if getattr(lowered._lowering, "_platforms", None) == (platform,):
+            executable = compiled._executable
+            loaded, module = executable.xla_executable, lowered.compiler_ir()
+
+            def as_text() -> str:
+                try:
+                    return loaded.get_hlo_text()
+                except jax.errors.JaxRuntimeError:
+                    return str(module)
+
+            executable.as_text = as_text
+        return compiled
+
+    jax.stages.Lowered.compile = compile_keeping_text
 
 
 def enable_dlpack_export(platform: str) -> None:
