@@ -1,6 +1,7 @@
 """Every private name of JAX that Ferrule uses, and the differences between releases."""
 
 import functools
+import os
 import pickle
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -121,7 +122,7 @@ def forward_ffi_registrations(
     """Passes on what is registered for `platform`, or by a user for JAX's own CPU."""
 
     def target(name: str, handler: object, _: str, version: int, *traits: int) -> None:
-        register_target(name, handler, version)
+        register_target(os.fsdecode(name), handler, version)
 
     def custom_type(name: str, registration: object) -> None:
         register_type(registration)
@@ -132,7 +133,7 @@ def forward_ffi_registrations(
     # jaxlib's own handlers (LAPACK and the like) are never ours to call.
     def cpu_target(name: str, handler: object, *rest: Any) -> None:
         xla_client._xla.register_custom_call_target(name, handler, *rest)
-        if not name.startswith(("lapack_", "blas_", "cpu_")):
+        if not os.fsdecode(name).startswith(("lapack_", "blas_", "cpu_")):
             target(name, handler, *rest)
 
     def cpu_type(name: str, registration: object) -> None:

@@ -45,12 +45,11 @@ def describe() -> str:
     return text
 
 
-def register_ffi_target(name: str | bytes, handler: object, api_version: int) -> None:
+def register_ffi_target(name: str, handler: object, api_version: int) -> None:
     """`handler` is a capsule, or a mapping from the names of stages to capsules."""
     stages = handler if isinstance(handler, Mapping) else {"execute": handler}
     pointers = (c_void_p * 4)(*(_pointer(stages.get(stage)) for stage in _STAGES))
-    name = name.encode() if isinstance(name, str) else name
-    _library().ferrule_register_ffi_target(name, api_version, pointers)
+    _library().ferrule_register_ffi_target(name.encode(), api_version, pointers)
 
 
 def register_ffi_type(registration: object) -> None:
