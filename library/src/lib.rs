@@ -4,11 +4,16 @@
 //! plain memory. The crate starts no threads, and knows neither graphs nor devices. Where the
 //! division of work could change a result's bits, it follows from the sizes alone.
 
+mod fft;
 mod item;
+mod matrix;
 mod permutation;
+mod scratch;
+mod sort;
 mod workers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrule_program::{Routine, TensorType};
 
@@ -38,10 +43,19 @@ pub struct Prepared {
 }
 
 pub fn prepare(routine: &Routine) -> Result<Prepared> {
-    let items = routine.batch();
+    let mut items = routine.batch();
     let body = match *routine {
         Routine::Permutation { .. } => Some(permutation::prepare()),
-        _ => None,
+        Routine::Matrix { op, element, rows, columns, .. } => {
+            matrix::prepare(op, element, rows, columns)
+        }
+        Routine::Fft { kind, complex, batch, ref lengths } => {
+            items = fft::items(batch, lengths);
+            fft::prepare(kind, complex, batch, lengths)
+        }
+        Routine::Sort { element, .. } => sort::prepare(element),
+        Routine::Argsort { key, length, keep, .. } => sort::prepare_argsort(key, length, keep),
+        Routine::Nonce => Some(prepare_nonce()),
     };
     let per_item = |types: Vec<TensorType>| -> Vec<usize> {
         types.iter().map(|ty| ty.bytes() / items.max(1)).collect()
@@ -56,6 +70,11 @@ pub fn prepare(routine: &Routine) -> Result<Prepared> {
             results: per_item(routine.result_types()),
         },
     })
+}
+
+fn prepare_nonce() -> Body {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    Box::new(|item, _| item.result(0).fill(NEXT.fetch_add(1, Ordering::Relaxed)))
 }
 
 impl Prepared {
@@ -95,4 +114,11 @@ impl Prepared {
             Error::Failed { routine: self.name, reason }
         })
     }
+}
+
+/// Runs a copy of `work` that is compiled for the host's widest vectors. Only code that is inlined
+/// into it gains.
+#[inline(always)]
+fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(work)
 }

@@ -1,5 +1,6 @@
 //! Sharing work among the caller's threads.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -60,5 +61,53 @@ pub(crate) fn ranges(
     });
     if let Some(panic) = first_panic.into_inner() {
         resume_unwind(panic);
+    }
+}
+
+/// Calls `task` with each chunk of `length` elements, and the position at which it starts.
+pub(crate) fn chunks<T: Send>(
+    workers: &dyn Workers,
+    data: &mut [T],
+    length: usize,
+    task: &(dyn Fn(usize, &mut [T]) + Sync),
+) {
+    let (count, data) = (data.len(), Disjoint::new(data));
+    // SAFETY: the ranges do not overlap.
+    ranges(workers, count, length, &|range| task(range.start, unsafe { data.part(range) }));
+}
+
+/// A slice of which several tasks each write their own parts.
+pub(crate) struct Disjoint<'a, T> {
+    start: *mut T,
+    length: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: each element is in use on one thread at a time.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(data: &'a mut [T]) -> Self {
+        Self { start: data.as_mut_ptr(), length: data.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// No other part that overlaps this one is in use.
+    #[inline(always)]
+    pub unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is in bounds, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// No part that overlaps this view is in use.
+    #[inline(always)]
+    pub unsafe fn view(&self, range: Range<usize>) -> &'a [T] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is in bounds, and nothing writes it.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
     }
 }

@@ -19,6 +19,8 @@ pub enum Routine {
     Sort { element: ElementType, batch: usize, length: usize },
     /// The `i32` indices of the `keep` least keys, which are `u32` or `u64`, in stable order.
     Argsort { key: ElementType, batch: usize, length: usize, keep: usize },
+    /// A `u64` that no earlier call in this process gave. It is the only routine with an effect.
+    Nonce,
 }
 
 /// Results are stored as by the LAPACK routine named, but row-major. Where that routine would
@@ -94,6 +96,7 @@ impl Routine {
             Self::Fft { kind, .. } => kind.into(),
             Self::Sort { .. } => "sort",
             Self::Argsort { .. } => "argsort",
+            Self::Nonce => "nonce",
         }
     }
 
@@ -104,6 +107,7 @@ impl Routine {
             | Self::Fft { batch, .. }
             | Self::Sort { batch, .. }
             | Self::Argsort { batch, .. } => batch,
+            Self::Nonce => 1,
         }
     }
 
@@ -124,7 +128,9 @@ impl Routine {
                 let real = matches!(kind, FftKind::Rfft | FftKind::Irfft);
                 n_log_n(lengths.iter().product()) * if real { 2.5 } else { 5.0 }
             }
-            Self::Permutation { .. } | Self::Sort { .. } | Self::Argsort { .. } => 0.0,
+            Self::Permutation { .. } | Self::Sort { .. } | Self::Argsort { .. } | Self::Nonce => {
+                0.0
+            }
         };
         each * self.batch() as f64
     }
@@ -149,6 +155,7 @@ impl Routine {
             Self::Sort { length, .. } | Self::Argsort { length, .. } => {
                 batch * 0.2 * n_log_n(length)
             }
+            Self::Nonce => 0.0,
         };
         work + 10.0 * batch
     }
@@ -182,12 +189,26 @@ impl Routine {
                 ((element, vec![length]), (element, vec![length]))
             }
             Self::Argsort { key, length, keep, .. } => ((key, vec![length]), (index, vec![keep])),
+            Self::Nonce => return [vec![], vec![(ElementType::U64, vec![])]],
         };
         [vec![operand], vec![result]]
     }
 }
 
 impl MatrixOp {
+    /// Whether the operation is defined on such a matrix.
+    pub fn accepts(self, element: ElementType, rows: usize, columns: usize) -> bool {
+        let fits = match self {
+            Self::Lu | Self::Qr | Self::PivotedQr | Self::Svd { .. } => true,
+            Self::TriangularSolve(_) | Self::TridiagonalSolve { .. } => true,
+            Self::HouseholderProduct { reflectors } => reflectors <= columns && columns <= rows,
+            Self::ApplyReflectors { reflectors, .. } => reflectors <= rows,
+            Self::CholeskyUpdate => rows == columns && !element.is_complex(),
+            _ => rows == columns,
+        };
+        fits && matches!(element.component(), ElementType::F32 | ElementType::F64)
+    }
+
     fn ports(self, element: ElementType, rows: usize, columns: usize) -> Ports {
         let matrix = |rows, columns| (element, vec![rows, columns]);
         let vector = |length| (element, vec![length]);
