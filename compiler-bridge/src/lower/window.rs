@@ -121,19 +121,12 @@ pub(crate) fn reduce_window(
     if places.contains(&0) || operand.contains(&0) {
         return Ok(initial.iter().map(|&x| b.broadcast(x, &[], &places)).collect());
     }
-    let monoid = combiner.as_monoid();
-    if let Some((combine, (axis, reverse))) = monoid.zip(cumulative_axis(window, &operand)) {
-        let ty = b.ty(inputs[0]).clone();
-        let scan = b.add_one(Op::Scan { axis, reverse, combine }, &inputs, ty);
-        if is_identity(b, combine, initial[0]) {
-            return Ok(vec![scan]);
-        }
-        let initial = b.broadcast(initial[0], &[], &places);
-        return Ok(vec![b.binary(combine, initial, scan)]);
+    if let Some((axis, reverse)) = cumulative_axis(window, &operand) {
+        return cumulative(b, &inputs, &initial, axis, reverse, combiner);
     }
 
     let windows = Windows::new(window, &operand, &places)?;
-    let neutral = monoid.and_then(|combine| neutral(b, combine, initial[0]));
+    let neutral = combiner.as_monoid().and_then(|combine| neutral(b, combine, initial[0]));
     let fills = neutral.map_or(initial.clone(), |neutral| vec![neutral]);
     let views = inputs.iter().zip(fills).map(|(&x, fill)| windows.view(b, x, fill));
     let mut views: Vec<Value> = views.try_collect()?;
@@ -177,6 +170,40 @@ fn cumulative_axis(window: &[WindowAxis], shape: &[usize]) -> Option<(usize, boo
     let covers = w.size >= shape[axis] && (w.stride, w.dilation, interior) == (1, 1, 0);
     let reach = w.size as i64 - 1;
     (covers && [(reach, 0), (0, reach)].contains(&(low, high))).then_some((axis, high > 0))
+}
+
+/// Combines each element with all before it along an axis, or with all after it.
+fn cumulative(
+    b: &mut Builder,
+    inputs: &[Value],
+    initial: &[Value],
+    axis: usize,
+    reverse: bool,
+    combiner: &Closure,
+) -> Result<Vec<Value>> {
+    let shape = b.dims(inputs[0]);
+    let mut totals = inputs.to_vec();
+    if let Some(combine) = combiner.as_monoid() {
+        let ty = b.ty(inputs[0]).clone();
+        totals[0] = b.add_one(Op::Scan { axis, reverse, combine }, inputs, ty);
+        if is_identity(b, combine, initial[0]) {
+            return Ok(totals);
+        }
+    } else {
+        // Each round doubles how many elements a total covers, so the work is not quadratic.
+        for covered in (0..).map(|round| 1 << round).take_while(|&covered| covered < shape[axis]) {
+            let rest = shape[axis] - covered;
+            let pairs = [0, covered].into_iter().cartesian_product(&totals);
+            let pairs = pairs.map(|(start, &x)| b.slice(x, axis, start, rest)).collect_vec();
+            for (total, longer) in totals.iter_mut().zip(combiner.map(b, &pairs)?) {
+                let finished = b.slice(*total, axis, if reverse { rest } else { 0 }, covered);
+                let parts = if reverse { [longer, finished] } else { [finished, longer] };
+                *total = b.concatenate(&parts, axis);
+            }
+        }
+    }
+    let initial = initial.iter().map(|&x| b.broadcast(x, &[], &shape)).collect_vec();
+    combiner.map(b, &[initial, totals].concat())
 }
 
 /// The scalar that a monoid leaves every other unchanged by, if the type has one.
