@@ -21,7 +21,7 @@ from jax._src import (
     xla_bridge,
 )
 from jax._src.interpreters import mlir
-from jax._src.lax import special
+from jax._src.lax import linalg, special
 from jax._src.lax.control_flow import conditionals
 from jax._src.lib import _profiler, xla_client
 
@@ -160,6 +160,10 @@ def inherit_cpu_rules(platform: str, wanted: Callable[[core.Primitive], bool]) -
 
     rules[platform].update({p: entry for p, entry in rules["cpu"].items() if wanted(p)})
     rules["cpu"] = Watched(rules["cpu"])
+
+
+def linalg_primitive(name: str) -> core.Primitive:
+    return getattr(linalg, f"{name}_p")
 
 
 def general_rule(primitive: core.Primitive) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 import jax
 
-from ferrule import _callbacks, _jax_private, _lowerings, _native, library_path
+from ferrule import _callbacks, _jax_private, _linalg, _lowerings, _native, library_path
 
 
 def register(platform: str, alias: str) -> None:
@@ -15,6 +15,7 @@ def register(platform: str, alias: str) -> None:
         platform, _native.register_ffi_target, _native.register_ffi_type
     )
     _lowerings.register(platform)
+    _linalg.register(platform)
     _callbacks.register(platform)
 
 

@@ -11,6 +11,9 @@ use crate::mlir::{Attribute, Attributes, Decoded, MAX_NESTING};
 
 pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
     let target = site.attribute("call_target_name")?.text()?;
+    if let Some(import) = super::library::custom_call(&target) {
+        return import(site);
+    }
     match &*target {
         "ferrule.threefry2x32" => elementwise::threefry(site.b, site.operands()?),
         // Where and how data lies changes no value on one device.

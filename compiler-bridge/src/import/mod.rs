@@ -8,6 +8,7 @@
 mod custom_call;
 mod dimensions;
 mod layout;
+mod library;
 mod operations;
 mod signature;
 mod site;

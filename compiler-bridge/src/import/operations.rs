@@ -3,7 +3,7 @@
 use ferrule_graph::{Comparison, ElementType, Elementwise, Value};
 use ferrule_program::HostCall;
 
-use super::{Site, custom_call, dimensions};
+use super::{Site, custom_call, dimensions, library};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::batch_norm::BatchNorm;
 use crate::lower::{
@@ -27,7 +27,7 @@ pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
         ("vhlo", "async_start") | ("sdy", "manual_computation" | "named_computation") => {
             |site| site.inline_region()
         }
-        ("vhlo", _) => without_regions,
+        ("vhlo", name) => library::operation(name).unwrap_or(without_regions),
         ("sdy", "constant") => |site| Ok(vec![constant(site)?]),
         ("sdy", "sharding_group") => |_| Ok(Vec::new()),
         // On one device, Shardy's other operations change nothing.
@@ -40,6 +40,7 @@ pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
 fn composite(site: &mut Site) -> Result<Vec<Value>> {
     match site.attribute("name")?.string()? {
         b"chlo.erf" => Ok(vec![elementwise::apply(site.b, Elementwise::Erf, &site.operands)?]),
+        b"chlo.top_k" => library::top_k(site),
         _ => site.call("decomposition"),
     }
 }

@@ -5,7 +5,7 @@ use ferrule_graph::{Builder, Comparison, Dims, ElementType, Elementwise, TensorT
 use super::{check_size, elementwise};
 use crate::error::{Result, ensure, unsupported};
 
-fn integer_of_width(bits: usize, signed: bool) -> Option<ElementType> {
+pub(super) fn integer_of_width(bits: usize, signed: bool) -> Option<ElementType> {
     use ElementType::*;
     let all =
         if signed { [I1, I2, I4, I8, I16, I32, I64] } else { [U1, U2, U4, U8, U16, U32, U64] };
@@ -13,7 +13,7 @@ fn integer_of_width(bits: usize, signed: bool) -> Option<ElementType> {
 }
 
 /// `op` on an integer tensor and a number.
-fn with(b: &mut Builder, op: Elementwise, x: Value, number: i128) -> Value {
+pub(super) fn with(b: &mut Builder, op: Elementwise, x: Value, number: i128) -> Value {
     let number = b.integer_like(x, number);
     b.binary(op, x, number)
 }
@@ -30,7 +30,7 @@ pub(crate) fn compare_totally(
 }
 
 /// An integer that orders as a float does in the total order.
-fn total_order_key(b: &mut Builder, x: Value) -> Value {
+pub(super) fn total_order_key(b: &mut Builder, x: Value) -> Value {
     use ElementType::*;
     let element = b.element(x);
     let Some(integer) = integer_of_width(element.bits(), element != F8E8M0Fnu) else {

@@ -7,13 +7,17 @@ pub(crate) mod batch_norm;
 pub(crate) mod bits;
 mod checks;
 mod closure;
+mod comparator;
 pub(crate) mod contraction;
 pub(crate) mod control;
 pub(crate) mod elementwise;
 pub(crate) mod host;
 pub(crate) mod indexing;
+pub(crate) mod linalg;
+pub(crate) mod random;
 pub(crate) mod reduction;
 pub(crate) mod shape;
+pub(crate) mod sort;
 pub(crate) mod window;
 
 pub(crate) use checks::*;

@@ -163,6 +163,7 @@ impl Op {
     pub fn has_effects(&self) -> bool {
         match self {
             Self::Host { has_effects, .. } => *has_effects,
+            Self::Routine(routine) => *routine == Routine::Nonce,
             _ => self.regions().iter().any(|region| region.has_effects()),
         }
     }
