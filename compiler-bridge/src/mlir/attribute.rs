@@ -151,7 +151,12 @@ impl<'m> Attribute<'m> {
             },
             (Vhlo, 3..=5 | 7 | 11..=13 | 16) => Decoded::Enum(data.varint()?),
             (Vhlo, 15) | (Builtin, 18) => match self.read_type(&mut data)? {
-                Type::Tensor(ty) => Decoded::Tensor(ty, elements(ty, data.blob()?)?),
+                Type::Tensor(ty) => {
+                    let shared = &self.module.literals[self.index];
+                    let literal =
+                        shared.get().cloned().map_or_else(|| elements(ty, data.blob()?), Ok)?;
+                    Decoded::Tensor(ty, shared.get_or_init(|| literal).clone())
+                }
                 _ => Decoded::Other,
             },
             (Vhlo, 10) => {

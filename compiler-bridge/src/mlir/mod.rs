@@ -9,6 +9,9 @@ mod operation;
 mod properties;
 mod types;
 
+use std::cell::OnceCell;
+
+use ferrule_graph::Literal;
 use smallvec::SmallVec;
 
 pub(crate) use attribute::{Attribute, Attributes, Decoded};
@@ -48,6 +51,8 @@ pub(crate) struct Module<'m> {
     properties: Vec<Cursor<'m>>,
     /// The index in `types` of each value's type.
     value_types: Vec<usize>,
+    /// Each tensor attribute's elements once decoded, so that all its uses share one copy.
+    literals: Vec<OnceCell<Literal>>,
     /// The `builtin.module` operation.
     pub root: Operation,
 }
@@ -103,8 +108,10 @@ impl<'m> Module<'m> {
                 .list(|cursor| cursor.index().and_then(|size| cursor.take(size)))?,
             _ => Vec::new(),
         };
+        let literals = vec![OnceCell::new(); attributes.len()];
         let (root, value_types) = (Operation::default(), Vec::new());
-        let mut module = Self { strings, names, attributes, types, properties, value_types, root };
+        let mut module =
+            Self { strings, names, attributes, types, properties, value_types, literals, root };
         module.read_operations(sections(section::OPERATIONS)?, version)?;
         Ok(module)
     }
