@@ -1,84 +1,18 @@
 //! Portable expansions of the instructions that only some targets have.
 
-use std::borrow::Cow;
+use crate::{Binary, Builder, Cast, Op, Predicate, Scalar, Unary, Value};
 
-use crate::{Binary, Block, Builder, Cast, Instruction, Kernel, Op, Predicate, Unary, Value};
+pub(crate) type Expansion = fn(&mut Builder, &[Value]) -> Value;
 
-impl Op {
-    /// Whether [`Kernel::portable`] replaces it.
-    pub fn is_optional(&self) -> bool {
-        use Unary::{Exponent, Mantissa, RsqrtEstimate};
-        matches!(self, Op::Unary(RsqrtEstimate | Mantissa | Exponent) | Op::Binary(Binary::Scale))
-    }
-}
-
-impl Kernel {
-    /// An equal kernel with no optional instruction.
-    pub fn portable(&self) -> Cow<'_, Self> {
-        let mut found = false;
-        self.body.walk(&mut |instruction| found |= instruction.op.is_optional());
-        if !found {
-            return Cow::Borrowed(self);
-        }
-        let copies = vec![Value(0); self.types.len()];
-        let mut copier = Copier { kernel: self, builder: Builder::default(), copies };
-        copier.block(&self.body);
-        Cow::Owned(copier.builder.finish())
-    }
-}
-
-struct Copier<'a> {
-    kernel: &'a Kernel,
-    builder: Builder,
-    copies: Vec<Value>,
-}
-
-impl Copier<'_> {
-    fn copies_of(&self, values: &[Value]) -> Vec<Value> {
-        values.iter().map(|value| self.copies[value.index()]).collect()
-    }
-
-    fn record(&mut self, values: &[Value], copies: Vec<Value>) {
-        values.iter().zip(copies).for_each(|(value, copy)| self.copies[value.index()] = copy);
-    }
-
-    fn block(&mut self, block: &Block) -> Vec<Value> {
-        for instruction in &block.instructions {
-            let copies = self.instruction(instruction);
-            self.record(&instruction.results, copies);
-        }
-        self.copies_of(&block.results)
-    }
-
-    fn instruction(&mut self, Instruction { op, operands, results }: &Instruction) -> Vec<Value> {
-        let operands = self.copies_of(operands);
-        let types: Vec<_> = results.iter().map(|&result| self.kernel.ty(result)).collect();
-        let b = &mut self.builder;
-        match op {
-            Op::Loop(body) => {
-                let arguments = b.begin_loop(&operands);
-                self.record(&body.arguments, arguments);
-                let next = self.block(body);
-                self.builder.end_loop(next[0], &next[1..])
-            }
-            Op::If(branches) => {
-                b.begin_if(operands[0]);
-                let first = self.block(&branches[0]);
-                self.builder.begin_else(&first);
-                let second = self.block(&branches[1]);
-                self.builder.end_if(&second)
-            }
-            Op::Pin | Op::Store | Op::Scatter | Op::Load { invariant: false } => {
-                b.ordered(op.clone(), &operands, &types)
-            }
-            Op::Gather { invariant: false } => b.ordered(op.clone(), &operands, &types),
-            Op::Unary(Unary::RsqrtEstimate) => vec![reciprocal_root(b, operands[0])],
-            Op::Unary(Unary::Mantissa) => vec![mantissa(b, operands[0])],
-            Op::Unary(Unary::Exponent) => vec![exponent(b, operands[0])],
-            Op::Binary(Binary::Scale) => vec![scale(b, operands[0], operands[1])],
-            _ => vec![b.pure(op.clone(), &operands, types[0])],
-        }
-    }
+/// How to do without an instruction, if it is an optional one.
+pub(crate) fn expansion(op: &Op) -> Option<Expansion> {
+    Some(match op {
+        Op::Unary(Unary::RsqrtEstimate) => |b, x| reciprocal_root(b, x[0]),
+        Op::Unary(Unary::Mantissa) => |b, x| mantissa(b, x[0]),
+        Op::Unary(Unary::Exponent) => |b, x| exponent(b, x[0]),
+        Op::Binary(Binary::Scale) => |b, x| scale(b, x[0], x[1]),
+        _ => return None,
+    })
 }
 
 fn reciprocal_root(b: &mut Builder, x: Value) -> Value {
@@ -106,7 +40,7 @@ fn exponent(b: &mut Builder, x: Value) -> Value {
     let [past, _] = bits_past_least_mantissa(b, x);
     let whole = b.binary_integer(Binary::ShiftRightArithmetic, past, ty.scalar.mantissa_bits());
     // Few targets convert vectors of 64-bit integers.
-    let whole = b.cast(Cast::Signed, whole, crate::Scalar::I32);
+    let whole = b.cast(Cast::Signed, whole, Scalar::I32);
     let whole = b.cast(Cast::Signed, whole, ty.scalar);
     let [zero, infinity, negative_infinity, nan] =
         [0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(|number| b.float(ty, number));

@@ -1,6 +1,6 @@
 //! What the builder folds, hoists and drops.
 
-use ferrule_kernel::{Builder, Cast, Kernel, Op, Predicate, Scalar, Value, maths, verify};
+use ferrule_kernel::{Binary, Builder, Cast, Kernel, Op, Predicate, Scalar, Value, maths, verify};
 
 fn store(mut b: Builder, value: Value) -> Kernel {
     let address = b.binding(0);
@@ -22,7 +22,9 @@ fn identities_leave_no_instruction() {
     let same = b.formula(&[x], |x| {
         let x = x[0];
         let widened = ((x + 0) * 1).cast(Cast::Signed, Scalar::I64);
-        ((widened.to(Scalar::I32) & -1) | (x * 0)).unless(x.like(3).below(2), 7).value
+        ((widened.to(Scalar::I32) & -1) | x.binary(Binary::Mul, 0))
+            .unless(x.like(3).below(2), 7)
+            .value
     });
     assert_eq!(same, x);
     assert_eq!(b.shuffle(x, x, 8..16), x);

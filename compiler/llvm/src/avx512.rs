@@ -20,37 +20,37 @@ pub(crate) fn is_available(target: &ExecutableTarget) -> bool {
 
 impl Function {
     pub fn rsqrt_estimate(&self, ty: Type, x: Operand) -> Operand {
-        self.by_register("rsqrt14", ty, &[x], None)
+        self.in_register("rsqrt14", ty, &[x], None)
     }
 
     pub fn mantissa(&self, ty: Type, x: Operand) -> Operand {
-        self.by_register("mask.getmant", ty, &[x], Some(MANTISSA_MODE))
+        self.in_register("mask.getmant", ty, &[x], Some(MANTISSA_MODE))
     }
 
     /// `vgetexp` goes with a mantissa in `[1, 2)`.
     pub fn exponent(&self, ty: Type, x: Operand) -> Operand {
         let [whole, of_mantissa] =
-            [x, self.mantissa(ty, x)].map(|x| self.by_register("mask.getexp", ty, &[x], None));
+            [x, self.mantissa(ty, x)].map(|x| self.in_register("mask.getexp", ty, &[x], None));
         self.binary(LLVMFSub, whole, of_mantissa)
     }
 
     pub fn scale(&self, ty: Type, x: Operand, exponent: Operand) -> Operand {
-        self.by_register("mask.scalef", ty, &[x, exponent], None)
+        self.in_register("mask.scalef", ty, &[x, exponent], None)
     }
 
     /// Three instructions, where LLVM's `maximum` takes six. `vrange` passes over a NaN.
     pub fn extremum(&self, op: Binary, ty: Type, x: Operand, y: Operand) -> Operand {
         let mode = if op == Binary::Maximum { GREATER_MODE } else { LESSER_MODE };
-        let extremum = self.by_register("mask.range", ty, &[x, y], Some(mode));
+        let extremum = self.in_register("mask.range", ty, &[x, y], Some(mode));
         self.select(self.compare_floats(LLVMRealORD, x, y), extremum, self.binary(LLVMFAdd, x, y))
     }
 
-    /// Applies an intrinsic, which takes only whole registers, to any number of lanes.
-    fn by_register(&self, name: &str, ty: Type, inputs: &[Operand], mode: Option<u64>) -> Operand {
+    /// Applies an intrinsic, which takes only whole registers, to as many lanes or fewer.
+    fn in_register(&self, name: &str, ty: Type, inputs: &[Operand], mode: Option<u64>) -> Operand {
         let Type { scalar, lanes } = ty;
         let each = |lanes, reshape: &dyn Fn(Operand) -> Operand| {
             let inputs: Vec<Operand> = inputs.iter().map(|&x| reshape(x)).collect();
-            self.by_register(name, scalar.lanes(lanes), &inputs, mode)
+            self.in_register(name, scalar.lanes(lanes), &inputs, mode)
         };
         let (bits, fewest) = (lanes * scalar.bits(), 128 / scalar.bits());
         if lanes == 1 {
@@ -59,11 +59,6 @@ impl Function {
         if lanes < fewest {
             let wide = each(fewest, &|x| self.shuffle(x, x, 0..fewest));
             return self.shuffle(wide, wide, 0..lanes);
-        }
-        if bits > 512 {
-            let half = lanes / 2;
-            let [low, high] = [0, half].map(|i| each(half, &|x| self.shuffle(x, x, i..i + half)));
-            return self.shuffle(low, high, 0..lanes);
         }
         let mut operands = inputs.to_vec();
         operands.extend(mode.map(|mode| self.integer(32, mode)));

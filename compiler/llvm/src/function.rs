@@ -135,14 +135,15 @@ impl Function {
         }
     }
 
-    pub fn table(&self, words: &[u64]) -> Operand {
-        let words: Vec<Operand> = words.iter().map(|&word| self.integer(64, word)).collect();
-        let word = self.integer_shape(64, 1).0;
-        let array = llvm!(LLVMConstArray2(word, raw(&words), words.len() as u64));
+    /// The address of read-only bytes.
+    pub fn data(&self, bytes: &[u8], alignment: usize) -> Operand {
+        let array =
+            llvm!(LLVMConstStringInContext2(self.context, bytes.as_ptr().cast(), bytes.len(), 1));
         let global = llvm!(LLVMAddGlobal(self.module, LLVMTypeOf(array), UNNAMED));
         llvm!(LLVMSetInitializer(global, array));
         llvm!(LLVMSetGlobalConstant(global, 1));
         llvm!(LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage));
+        llvm!(LLVMSetAlignment(global, alignment as u32));
         Operand(global)
     }
 
@@ -222,6 +223,16 @@ impl Function {
         let load = llvm!(LLVMBuildLoad2(self.builder, self.shape(ty).0, address.0, UNNAMED));
         llvm!(LLVMSetAlignment(load, ty.scalar.bits() as u32 / 8));
         Operand(load)
+    }
+
+    /// A load from [`Self::data`], which LLVM may repeat rather than spill.
+    pub fn load_data(&self, ty: Type, address: Operand) -> Operand {
+        let (load, name) = (self.load(ty, address), "invariant.load");
+        let kind =
+            llvm!(LLVMGetMDKindIDInContext(self.context, name.as_ptr().cast(), name.len() as u32));
+        let empty = llvm!(LLVMMDNodeInContext2(self.context, std::ptr::null_mut(), 0));
+        llvm!(LLVMSetMetadata(load.0, kind, LLVMMetadataAsValue(self.context, empty)));
+        load
     }
 
     pub fn store(&self, ty: Type, address: Operand, x: Operand) {

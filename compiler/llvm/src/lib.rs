@@ -6,13 +6,14 @@
 
 mod arithmetic;
 mod avx512;
+mod constants;
 mod function;
 mod machine;
 mod memory;
 mod options;
 mod translate;
 
-use ferrule_kernel::Kernel;
+use ferrule_kernel::{Capabilities, Kernel};
 use ferrule_program::{ExecutableTarget, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +39,13 @@ pub fn compile(
     effort: Effort,
 ) -> Result<Vec<u8>, Error> {
     let has_avx512 = avx512::is_available(target);
-    let kernel = if has_avx512 { std::borrow::Cow::Borrowed(kernel) } else { kernel.portable() };
+    let register_bits = match target.format {
+        Format::ElfX86_64 if has_avx512 => 512,
+        Format::ElfX86_64 => 256,
+        Format::ElfAarch64 => 128,
+    };
+    let kernel =
+        kernel.legalized(Capabilities { register_bits, has_optional_instructions: has_avx512 });
     machine::generate(target, effort, |function| {
         translate::translate(&kernel, function, has_avx512)
     })

@@ -2,13 +2,16 @@
 
 use ferrule_kernel::{Binary, Block, Instruction, Kernel, Op, Scalar, Type, Value};
 
+use crate::constants::FloatVectors;
 use crate::function::{Function, Operand};
 use crate::memory::Access;
 
 pub(crate) fn translate(kernel: &Kernel, function: &Function, has_avx512: bool) {
     let count = kernel.types.len();
     let (operands, definitions) = (vec![None; count], vec![None; count]);
-    Translator { kernel, f: function, has_avx512, operands, definitions }.block(&kernel.body);
+    let float_vectors = FloatVectors::new(kernel, function);
+    Translator { kernel, f: function, float_vectors, has_avx512, operands, definitions }
+        .block(&kernel.body);
     function.finish();
 }
 
@@ -16,13 +19,19 @@ struct Translator<'a> {
     kernel: &'a Kernel,
     f: &'a Function,
     has_avx512: bool,
+    float_vectors: FloatVectors,
     operands: Vec<Option<Operand>>,
     definitions: Vec<Option<&'a Instruction>>,
 }
 
 impl<'a> Translator<'a> {
     fn get(&self, value: Value) -> Operand {
-        self.operands[value.index()].expect("a value is defined before its uses")
+        let operand = self.operands[value.index()];
+        operand.unwrap_or_else(|| self.float_vectors.load(self.f, value, self.kernel.ty(value)))
+    }
+
+    fn get_all(&self, values: &[Value]) -> Vec<Operand> {
+        values.iter().map(|&value| self.get(value)).collect()
     }
 
     fn set(&mut self, value: Value, operand: Operand) {
@@ -33,6 +42,7 @@ impl<'a> Translator<'a> {
         for instruction in &block.instructions {
             let Instruction { op, operands, results } = instruction;
             match op {
+                Op::Constant(_) if self.float_vectors.contains(results[0]) => {}
                 Op::Loop(body) => self.repeat(instruction, body),
                 Op::If(branches) => self.choose(instruction, branches),
                 Op::Store | Op::Scatter => {
@@ -52,11 +62,12 @@ impl<'a> Translator<'a> {
 
     fn repeat(&mut self, instruction: &Instruction, body: &'a Block) {
         let f = self.f;
+        let initial = self.get_all(&instruction.operands);
         let (before, head, after) = (f.here(), f.label(), f.label());
         f.jump(head);
         f.enter(head);
-        for (&argument, &initial) in body.arguments.iter().zip(&instruction.operands) {
-            self.set(argument, f.phi(self.get(initial), before));
+        for (&argument, initial) in body.arguments.iter().zip(initial) {
+            self.set(argument, f.phi(initial, before));
         }
         self.block(body);
         for (i, &next) in body.results[1..].iter().enumerate() {
@@ -71,21 +82,21 @@ impl<'a> Translator<'a> {
         let f = self.f;
         let (before, first_label, after) = (f.here(), f.label(), f.label());
         let second_label = if second.instructions.is_empty() { after } else { f.label() };
+        let skipping = (second_label == after).then(|| (self.get_all(&second.results), before));
         f.branch(self.get(instruction.operands[0]), first_label, second_label);
-        let [first_end, second_end] =
-            [(first, first_label), (second, second_label)].map(|(branch, label)| {
-                if label == after {
-                    return before;
-                }
-                f.enter(label);
-                self.block(branch);
-                f.jump(after);
-                f.here()
-            });
+        let mut spell = |branch: &'a Block, label| {
+            f.enter(label);
+            self.block(branch);
+            let results = self.get_all(&branch.results);
+            f.jump(after);
+            (results, f.here())
+        };
+        let (first_results, first_end) = spell(first, first_label);
+        let (second_results, second_end) = skipping.unwrap_or_else(|| spell(second, second_label));
         f.enter(after);
         for (i, &result) in instruction.results.iter().enumerate() {
-            self.set(result, f.phi(self.get(first.results[i]), first_end));
-            f.add_incoming(self.get(result), self.get(second.results[i]), second_end);
+            self.set(result, f.phi(first_results[i], first_end));
+            f.add_incoming(self.get(result), second_results[i], second_end);
         }
     }
 
@@ -125,7 +136,9 @@ impl<'a> Translator<'a> {
             &Op::PushConstant(index) => argument(1, index),
             Op::Scratch => f.parameter(2),
             Op::Workgroup => f.parameter(3),
-            Op::Table(words) => f.table(words),
+            Op::Table(words) => {
+                f.data(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), 8)
+            }
             &Op::Unary(op) => f.spell_unary(op, ty, x(0)),
             &Op::Binary(op @ (Binary::Maximum | Binary::Minimum)) if self.has_avx512 => {
                 f.extremum(op, ty, x(0), x(1))

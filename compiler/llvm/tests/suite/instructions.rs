@@ -62,7 +62,7 @@ fn edge_cases(scalar: Scalar) -> Vec<u64> {
 
 #[test]
 fn lanewise_instructions_agree_with_folding() {
-    for (host, lanes) in Host::all().iter().zip([16, 1, 4]) {
+    for (host, lanes) in Host::all().iter().zip([64, 1, 16]) {
         for scalar in INTEGERS.into_iter().chain(FLOATS) {
             let cases = edge_cases(scalar);
             let pairs = cases.iter().flat_map(|&x| cases.iter().map(move |&y| (x, y)));
@@ -121,5 +121,58 @@ fn loops_and_branches_carry_their_values() {
             host.run(&kernel, &mut memory, &[count]);
             assert_eq!(memory[1], bytes(&expected));
         }
+    }
+}
+
+#[test]
+fn shuffles_reach_across_registers() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for host in Host::all() {
+        for (scalar, from, to) in [
+            (Scalar::I8, 128, 256),
+            (Scalar::I32, 64, 4),
+            (Scalar::I32, 4, 64),
+            (Scalar::I64, 32, 32),
+            (Scalar::I64, 32, 1),
+        ] {
+            let picks: Vec<usize> = (0..to).map(|_| random.usize(..2 * from)).collect();
+            let mut b = Builder::default();
+            let [x, y, result] = [0, 1, 2].map(|binding| b.binding(binding));
+            let [x, y] = [x, y].map(|address| b.load(scalar.lanes(from), address, None, true));
+            let shuffled = b.shuffle(x, y, picks.iter().copied());
+            b.store(result, shuffled, None);
+            let size = scalar.bits() / 8;
+            let fill =
+                |lanes: &[usize]| lanes.iter().flat_map(|&lane| vec![lane as u8; size]).collect();
+            let lanes: Vec<usize> = (0..2 * from).collect();
+            let mut memory = [fill(&lanes[..from]), fill(&lanes[from..]), vec![0; to * size]];
+            host.run(&b.finish(), &mut memory, &[]);
+            assert_eq!(memory[2], fill(&picks), "{scalar} from {from} to {to}");
+        }
+    }
+}
+
+#[test]
+fn masks_serve_vectors_of_every_width() {
+    let kernel = "
+        %in:pointer = binding 0
+        %out:pointer = binding 1
+        %count:i64 = push_constant 0
+        %counts:i64x64 = splat %count
+        %lane:i64x64 = lane_index
+        %mask:boolx64 = lt %lane %counts
+        %x:i8x64 = load %in %mask
+        %wide:i32x64 = cast unsigned %x
+        %y:i8x64 = gather %in %wide %mask
+        %pairs:i16x32 = cast bits %y
+        %z:i8x64 = cast bits %pairs
+        scatter %out %lane %z %mask
+        %at:pointer = offset %out %count
+        store %at %x %mask";
+    for host in Host::all() {
+        let reversed: Vec<u8> = (0..37).rev().collect();
+        let mut memory = [reversed.clone(), vec![99; 128]];
+        host.run(&kernel.parse().unwrap(), &mut memory, &[37]);
+        assert_eq!(memory[1], [(0..37).collect(), reversed, vec![99; 54]].concat());
     }
 }
