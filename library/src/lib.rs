@@ -122,3 +122,11 @@ impl Prepared {
 fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     pulp::Arch::new().dispatch(work)
 }
+
+/// [`vectorized`] for code that names AVX-512 instructions. A closure that `pulp` is given directly
+/// may be called through a shim that is not inlined, which makes each instruction a call.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn with_avx512<R>(proof: pulp::x86::V4, work: impl FnOnce() -> R) -> R {
+    proof.vectorize(work)
+}

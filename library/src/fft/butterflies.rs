@@ -67,7 +67,8 @@ impl<T: Real> Butterflies<T> {
 
 impl<T: Real> Stage<T> {
     fn run<const RADIX: usize>(&self, simd: Simd<T>, points: &mut [Point]) {
-        simd.0.vectorize(
+        crate::with_avx512(
+            simd.0,
             #[inline(always)]
             move || {
                 let (stride, roots) = (self.stride, &self.roots.as_chunks::<RADIX>().0[0]);

@@ -126,7 +126,8 @@ impl<T: Real> Engine<T> for Lanes<T> {
 
     fn transform(&self, mut tile: Tile<T>, scratch: &mut [T]) {
         let points: &mut [Point] = bytemuck::cast_slice_mut(scratch);
-        self.simd.0.vectorize(
+        crate::with_avx512(
+            self.simd.0,
             #[inline(always)]
             move || {
                 self.load(&tile, points);

@@ -140,7 +140,8 @@ impl Avx512 {
 
     #[inline(never)]
     fn network<W: Word, const N: usize>(self, words: &mut [W], target: Option<&mut [W]>) {
-        self.0.vectorize(
+        crate::with_avx512(
+            self.0,
             #[inline(always)]
             move || {
                 let start = |vector: usize, length: usize| length.min(vector * lanes::<W>());
@@ -212,7 +213,8 @@ impl Machine for Avx512 {
     }
 
     fn partition<W: Word>(self, words: &[W], target: &mut [W], pivot: W) -> usize {
-        self.0.vectorize(
+        crate::with_avx512(
+            self.0,
             #[inline(always)]
             move || {
                 let pivot = Self::vector::<W>(|_| pivot.into());
