@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mpmath import mp  # type: ignore[import-not-found]
+from mpmath import mp
 
 mp.prec = 200
 GRID = 400
