@@ -142,13 +142,13 @@ impl Routine {
             Self::Matrix { op, rows, columns, .. } => {
                 let (overhead, flops_per_nanosecond) = match op {
                     MatrixOp::Eigh | MatrixOp::Svd { .. } => (1000.0, 20.0),
-                    MatrixOp::Eig { .. } | MatrixOp::Schur { .. } => (1000.0, 5.0),
-                    _ => (0.0, 60.0),
+                    MatrixOp::Eig { .. } | MatrixOp::Schur { .. } => (1000.0, 12.0),
+                    _ => (0.0, 150.0),
                 };
                 batch * (overhead + (rows * columns) as f64) + self.flops() / flops_per_nanosecond
             }
             Self::Permutation { rows, .. } => batch * rows as f64,
-            Self::Fft { .. } => self.flops() / 30.0,
+            Self::Fft { .. } => self.flops() / 70.0,
             Self::Argsort { length, keep, .. } if keep < length / 8 => {
                 batch * (0.2 * length as f64 + 2.0 * n_log_n(keep))
             }
@@ -157,7 +157,7 @@ impl Routine {
             }
             Self::Nonce => 0.0,
         };
-        work + 10.0 * batch
+        work + 20.0 * batch
     }
 
     fn batched(&self, ports: &[(ElementType, Vec<usize>)]) -> Vec<TensorType> {

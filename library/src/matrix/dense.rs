@@ -1,4 +1,6 @@
 //! The vector and matrix arithmetic that the factorisations share.
+//!
+//! Inner loops are `for` loops: `for_each` may stay a call, outside the [`crate::vectorized`] copy.
 
 use std::ops::Range;
 
@@ -16,7 +18,16 @@ const SHARED_PRODUCTS: usize = 1 << 18;
 /// `y -= scale × x`.
 #[inline(always)]
 pub fn subtract_scaled<T: Scalar>(y: &mut [T], scale: T, x: &[T]) {
-    y.iter_mut().zip(x).for_each(|(y, &x)| *y -= scale * x);
+    for (y, &x) in y.iter_mut().zip(x) {
+        *y -= scale * x;
+    }
+}
+
+#[inline(always)]
+pub fn divide<T: Scalar>(x: &mut [T], divisor: T) {
+    for x in x {
+        *x = x.over(divisor);
+    }
 }
 
 /// The sum of `term` over two slices, in an order that vectorises.
@@ -27,10 +38,14 @@ fn sum<T: Scalar, S: Scalar>(x: &[T], y: &[T], term: impl Fn(T, T) -> S) -> S {
     let mut sums = [S::ZERO; LANES];
     if !x_blocks.is_empty() {
         for (x, y) in x_blocks.iter().zip(y_blocks) {
-            (0..LANES).for_each(|lane| sums[lane] += term(x[lane], y[lane]));
+            for lane in 0..LANES {
+                sums[lane] += term(x[lane], y[lane]);
+            }
         }
         for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| sums[lane] += sums[lane + half]);
+            for lane in 0..half {
+                sums[lane] += sums[lane + half];
+            }
         }
     }
     x_rest.iter().zip(y_rest).fold(sums[0], |total, (&x, &y)| total + term(x, y))

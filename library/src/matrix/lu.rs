@@ -5,7 +5,7 @@ use std::ops::Range;
 use faer::prelude::{Reborrow, ReborrowMut};
 use faer::{Conj, MatMut};
 
-use super::dense::{greatest, row_bands, subtract_product, subtract_scaled};
+use super::dense::{divide, greatest, row_bands, subtract_product, subtract_scaled};
 use super::triangular::System;
 use super::{SMALL, Scalar, unrolled};
 use crate::scratch::Scratch;
@@ -114,7 +114,7 @@ impl<T: Scalar> Factorisation<'_, T> {
                     let (column, later) = panel[step * height..].split_at_mut(height);
                     let (divisor, multipliers) = (column[step], &mut column[step + 1..]);
                     if divisor != T::ZERO {
-                        multipliers.iter_mut().for_each(|entry| *entry = entry.over(divisor));
+                        divide(multipliers, divisor);
                     }
                     for column in later.chunks_exact_mut(height) {
                         let scale = column[step];

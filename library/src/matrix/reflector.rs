@@ -5,7 +5,7 @@
 use faer::{Conj, MatMut, MatRef};
 
 use super::Scalar;
-use super::dense::{dot, multiply, norm, row_bands, subtract_product, subtract_scaled};
+use super::dense::{divide, dot, multiply, norm, row_bands, subtract_product, subtract_scaled};
 use crate::scratch::Scratch;
 use crate::{Workers, vectorized};
 
@@ -22,8 +22,7 @@ pub fn annihilate<T: Scalar>(x: &mut [T]) -> T {
     }
     let image = -norm(&[head.re(), head.im(), tail_norm]).copysign(head.re());
     let scale = T::new((image - head.re()) / image, -head.im() / image);
-    let divisor = *head - T::of(image);
-    tail.iter_mut().for_each(|entry| *entry = entry.over(divisor));
+    divide(tail, *head - T::of(image));
     *head = T::of(image);
     scale
 }

@@ -1,6 +1,4 @@
 //! Eigenvalues and singular values, through `faer`.
-//!
-//! They are found in double precision whatever the type, which halves the code to be compiled.
 
 use faer::diag::DiagMut;
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
@@ -12,6 +10,10 @@ use super::Scalar;
 use super::dense::{column_major, greatest, norm, transpose};
 use crate::Body;
 use crate::scratch::Scratch;
+
+/// Up to this order double precision costs little more, so every type works in it. A general
+/// eigenproblem always does, as it can be far more sensitive to rounding.
+const WIDENED: usize = 32;
 
 /// Divides by a power of two that brings the largest entry near 1, and gives it. Gives nothing if
 /// an entry is not finite.
@@ -55,16 +57,19 @@ fn square<T>(elements: &mut [T], order: usize) -> MatMut<'_, T> {
 }
 
 pub fn prepare_eigh<T: Scalar>(order: usize) -> Body {
+    if order <= WIDENED { eigh_in::<T, T::Wide>(order) } else { eigh_in::<T, T>(order) }
+}
+
+fn eigh_in<T: Scalar, W: Scalar>(order: usize) -> Body {
     let wanted = ComputeEigenvectors::Yes;
-    let memory =
-        evd::self_adjoint_evd_scratch::<T::Wide>(order, wanted, Par::Seq, Default::default());
+    let memory = evd::self_adjoint_evd_scratch::<W>(order, wanted, Par::Seq, Default::default());
     Box::new(move |item, _| {
-        let mut matrix = column_major::<T, T::Wide>(item.operand(0), order);
+        let mut matrix = column_major::<T, W>(item.operand(0), order);
         for (index, column) in matrix.chunks_exact_mut(order).enumerate() {
             column[..index].fill(Scalar::ZERO);
             column[index] = Scalar::of(column[index].re());
         }
-        let mut results = Scratch::<T::Wide>::new(order + order * order);
+        let mut results = Scratch::<W>::new(order + order * order);
         let (values, vectors) = results.split_at_mut(order);
         solve(&mut matrix, values, vectors, memory, |matrix, values, vectors, stack| {
             let (values, vectors) = (DiagMut::from_slice_mut(values), square(vectors, order));
@@ -84,17 +89,26 @@ pub fn prepare_eigh<T: Scalar>(order: usize) -> Body {
 }
 
 pub fn prepare_svd<T: Scalar>(rows: usize, columns: usize, with_vectors: bool, full: bool) -> Body {
+    let svd = if rows.min(columns) <= WIDENED { svd_in::<T, T::Wide> } else { svd_in::<T, T> };
+    svd(rows, columns, with_vectors, full)
+}
+
+fn svd_in<T: Scalar, W: Scalar>(
+    rows: usize,
+    columns: usize,
+    with_vectors: bool,
+    full: bool,
+) -> Body {
     let least = rows.min(columns);
     let (wanted, u_columns, v_columns) = match (with_vectors, full) {
         (false, _) => (ComputeSvdVectors::No, 0, 0),
         (true, false) => (ComputeSvdVectors::Thin, least, least),
         (true, true) => (ComputeSvdVectors::Full, rows, columns),
     };
-    let memory =
-        svd::svd_scratch::<T::Wide>(rows, columns, wanted, wanted, Par::Seq, Default::default());
+    let memory = svd::svd_scratch::<W>(rows, columns, wanted, wanted, Par::Seq, Default::default());
     Box::new(move |item, _| {
-        let mut matrix = column_major::<T, T::Wide>(item.operand(0), columns);
-        let mut results = Scratch::<T::Wide>::new(least + rows * u_columns + columns * v_columns);
+        let mut matrix = column_major::<T, W>(item.operand(0), columns);
+        let mut results = Scratch::<W>::new(least + rows * u_columns + columns * v_columns);
         let (values, vectors) = results.split_at_mut(least);
         solve(&mut matrix, values, vectors, memory, |matrix, values, vectors, stack| {
             let (u, v) = vectors.split_at_mut(rows * u_columns);

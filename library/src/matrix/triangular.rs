@@ -4,7 +4,7 @@ use faer::prelude::ReborrowMut;
 use faer::{Conj, MatMut, MatRef};
 use ferrule_program::Triangle;
 
-use super::dense::{row_bands, subtract_product};
+use super::dense::{divide, row_bands, subtract_product, subtract_scaled};
 use super::{SMALL, Scalar};
 use crate::{Body, Workers, vectorized};
 
@@ -76,16 +76,13 @@ impl<T: Scalar> System<'_, T> {
             self.matrix = self.matrix.reverse_rows_and_cols();
             sides = sides.reverse_rows_mut();
         }
-        if sides.ncols() >= WIDTH {
+        if sides.ncols() >= 8 {
             sides = vectorized(
                 #[inline(always)]
-                || self.forward::<WIDTH>(sides),
+                || self.forward::<8>(self.forward::<16>(self.forward::<WIDTH>(sides))),
             );
         }
-        if sides.ncols() >= 4 {
-            sides = self.forward::<4>(sides);
-        }
-        self.forward::<1>(sides);
+        self.forward::<1>(self.forward::<4>(sides));
     }
 
     /// Solves `N` sides at a time against a small lower triangle, and gives those left over.
@@ -97,32 +94,46 @@ impl<T: Scalar> System<'_, T> {
             let entry = self.matrix[(row, column)];
             if self.conj == Conj::Yes { entry.conjugate() } else { entry }
         };
-        let mut solved = [[T::ZERO; N]; SMALL];
         while sides.ncols() >= N {
             let (mut group, rest) = sides.split_at_col_mut(N);
+            let mut rows = [[T::ZERO; N]; SMALL];
+            exchange(group.rb_mut(), &mut rows[..order], |side, row| *row = *side);
             for row in 0..order {
-                let mut line = group.rb_mut().row_mut(row);
-                let mut x = [T::ZERO; N];
-                match line.rb_mut().try_as_row_major_mut() {
-                    Some(line) => x.copy_from_slice(line.as_slice_mut()),
-                    None => (0..N).for_each(|lane| x[lane] = line[lane]),
-                }
-                for (column, known) in solved[..row].iter().enumerate() {
-                    let scale = entry(row, column);
-                    (0..N).for_each(|lane| x[lane] -= scale * known[lane]);
+                let mut x = rows[row];
+                for (column, known) in rows[..row].iter().enumerate() {
+                    subtract_scaled(&mut x, entry(row, column), known);
                 }
                 if !self.unit_diagonal {
-                    let diagonal = entry(row, row);
-                    (0..N).for_each(|lane| x[lane] = x[lane].over(diagonal));
+                    divide(&mut x, entry(row, row));
                 }
-                solved[row] = x;
-                match line.rb_mut().try_as_row_major_mut() {
-                    Some(line) => line.as_slice_mut().copy_from_slice(&x),
-                    None => (0..N).for_each(|lane| line[lane] = x[lane]),
-                }
+                rows[row] = x;
             }
+            exchange(group, &mut rows[..order], |side, row| *side = *row);
             sides = rest;
         }
         sides
+    }
+}
+
+/// Calls `copy` with each entry of a matrix and of its buffer, in the matrix's own order.
+#[inline(always)]
+fn exchange<T, const N: usize>(
+    mut matrix: MatMut<T>,
+    buffer: &mut [[T; N]],
+    copy: impl Fn(&mut T, &mut T),
+) {
+    if let Some(mut matrix) = matrix.rb_mut().try_as_row_major_mut() {
+        for (row, buffered) in buffer.iter_mut().enumerate() {
+            let entries = &mut matrix.rb_mut().row_mut(row).as_slice_mut()[..N];
+            for (entry, buffered) in entries.iter_mut().zip(buffered) {
+                copy(entry, buffered);
+            }
+        }
+        return;
+    }
+    for column in 0..N {
+        for (row, buffered) in buffer.iter_mut().enumerate() {
+            copy(&mut matrix[(row, column)], &mut buffered[column]);
+        }
     }
 }

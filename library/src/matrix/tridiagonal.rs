@@ -1,7 +1,7 @@
 //! Tridiagonal solves, by elimination with partial pivoting.
 
 use super::Scalar;
-use super::dense::subtract_scaled;
+use super::dense::{divide, subtract_scaled};
 use crate::Body;
 use crate::scratch::Scratch;
 
@@ -60,7 +60,7 @@ fn substitute<T: Scalar>(
         subtract_scaled(row, first, known);
         subtract_scaled(row, second, known.get(sides..).unwrap_or_default());
         let pivot = adjust(pivot, row);
-        row.iter_mut().for_each(|entry| *entry = entry.over(pivot));
+        divide(row, pivot);
     }
 }
 
