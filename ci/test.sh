@@ -8,6 +8,8 @@ cargo build --release --workspace --lib --tests
 ci/link.sh
 cargo test --release --workspace --quiet
 
+# Many tests start a process, which would otherwise parse all of JAX again.
+unset PYTHONDONTWRITEBYTECODE
 export JAX_PLATFORMS=ferrule_cpu,cpu SEED=${SEED:-0}
 # TestDevices needs sharded programs.
 pytest=(.venv/bin/pytest --quiet --numprocesses auto --dist loadgroup -k 'not TestDevices')

@@ -24,11 +24,14 @@ from jax._src.interpreters import mlir
 from jax._src.lax import linalg, special
 from jax._src.lax.control_flow import conditionals
 from jax._src.lib import _profiler, xla_client
+from jax._src.random import threefry2x32
 
 abstract_token = core.abstract_token
 broadcast_in_dim = mlir.broadcast_in_dim
 canonicalize_value = dtypes.canonicalize_value
 platform_index_p = conditionals.platform_index_p
+# Its public home, `jax.extend`, takes longer to import than all of Ferrule to load.
+threefry2x32_p = threefry2x32.threefry2x32_p
 callback_primitives = (
     checkify.check_p,
     debugging.debug_callback_p,

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import primitives
 from jax.interpreters import mlir
 
 from ferrule import _jax_private
@@ -31,7 +30,7 @@ def register(platform: str) -> None:
     )
     rules = {
         **_jax_private.portable_cpu_rules(),
-        primitives.threefry2x32_p: _threefry2x32,
+        _jax_private.threefry2x32_p: _threefry2x32,
         lax.cumlogsumexp_p: mlir.lower_fun(_cumlogsumexp, multiple_results=False),
         lax.cond_p: _taking_cpu_branch(lax.cond_p, "branches_platforms", platform),
         _jax_private.platform_index_p: _taking_cpu_branch(
