@@ -140,3 +140,17 @@ fn damaged_bytes_give_a_program_or_a_fault_of_the_input() {
         }
     }
 }
+
+#[test]
+fn jax_comparators_become_routines() {
+    let graph = imported("sorts").graph;
+    let calls = graph.nodes().iter().filter_map(|node| match &node.op {
+        Op::Routine(routine) => Some(format!("{} {}", routine.name(), graph.ty(node.operands[0]))),
+        _ => None,
+    });
+    let expected = ["argsort u64", "sort f32", "argsort u32", "argsort u32", "argsort u64"];
+    assert_eq!(calls.collect::<Vec<_>>(), expected.map(|call| format!("{call}[9]")), "{graph}");
+    // The indices of an argsort are not gathered from a count.
+    let indices = graph.definition(graph.results[1]).unwrap();
+    assert!(matches!(indices.op, Op::Routine(_)), "{graph}");
+}
