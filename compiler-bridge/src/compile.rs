@@ -1,25 +1,73 @@
 //! The pipeline from a client's bytes to a program.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
-use ferrule_program::{DeviceTarget, Program};
+use ferrule_program::{DeviceTarget, Executable, Program};
 
-use crate::error::unsupported;
-use crate::{CompileOptions, Error, import};
+use crate::codegen::{STACK_BYTES, generate_variant};
+use crate::dump::Dump;
+use crate::error::{Result, unsupported};
+use crate::{CompileOptions, Error, Imported, import};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
+    /// Where to write each stage's IR as text.
     pub dump_directory: Option<PathBuf>,
 }
 
+/// Any thread may call this, whatever the size of its stack.
 pub fn compile(
     format: &str,
     code: &[u8],
-    _options: &CompileOptions,
+    options: &CompileOptions,
     target: &DeviceTarget,
-    _settings: &Settings,
-) -> Result<Program, Error> {
-    let name = import(format, code)?.name;
-    Err(unsupported!("{name} cannot be scheduled for {} devices", target.device))
+    settings: &Settings,
+) -> Result<Program> {
+    if options.replicas * options.partitions > 1 {
+        let CompileOptions { replicas, partitions, .. } = options;
+        return Err(unsupported!(
+            "a program runs on one device, not on {replicas} replicas of {partitions} partitions"
+        ));
+    }
+    stacker::maybe_grow(STACK_BYTES / 8, STACK_BYTES, || {
+        compile_graph(import(format, code)?, target, settings)
+    })
+}
+
+/// Compiles a verified graph.
+pub fn compile_graph(
+    imported: Imported,
+    target: &DeviceTarget,
+    settings: &Settings,
+) -> Result<Program> {
+    let Imported { name, graph, signature } = imported;
+    let start = Instant::now();
+    let dump = Dump::new(settings.dump_directory.as_deref(), &name);
+    dump.write("imported", &graph);
+    let cost = graph.cost();
+    let graph = ferrule_graph::optimize(&ferrule_graph::expand_types(&graph));
+    dump.write("optimized", &graph);
+    ferrule_graph::verify(&graph)
+        .map_err(|error| Error::Internal(format!("optimising broke {name}: {error}")))?;
+
+    let scheduled = ferrule_schedule::schedule(&graph, &signature, target, &|stage, text| {
+        dump.write(stage, text)
+    });
+    let scheduling = start.elapsed();
+    let variants = target
+        .executable_targets
+        .iter()
+        .map(|code| generate_variant(&scheduled.kernels, target, code, &dump));
+    let executable = Executable { variants: variants.collect::<Result<_>>()? };
+    tracing::debug!(name, kernels = scheduled.kernels.len(), ?scheduling, total = ?start.elapsed(), "compiled");
+    Ok(Program {
+        name,
+        signature,
+        constants: scheduled.constants,
+        executable,
+        plan: scheduled.plan,
+        cost,
+    })
 }

@@ -3,7 +3,9 @@
 //! This is the only crate that knows wire formats. It knows nothing of PJRT's C API, nor of any
 //! driver.
 
+mod codegen;
 mod compile;
+mod dump;
 mod error;
 mod import;
 mod lower;
@@ -13,7 +15,7 @@ mod options;
 use ferrule_graph::Graph;
 use ferrule_program::Signature;
 
-pub use compile::{Settings, compile};
+pub use compile::{Settings, compile, compile_graph};
 pub use error::Error;
 use error::{invalid, unsupported};
 pub use options::{CompileOptions, DeviceAssignment};

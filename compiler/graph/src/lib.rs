@@ -6,6 +6,7 @@
 mod affine;
 mod builder;
 mod construct;
+mod cost;
 mod elementwise;
 mod expand;
 mod graph;

@@ -31,7 +31,8 @@ pub enum Op {
     /// Operands: `n` targets, `n` updates, then the starts, which have the updates' shape.
     /// In row-major order, each update is combined into the element that it addresses, unless its
     /// start puts some of the window out of bounds. No combiner means that it overwrites.
-    /// Updates with the same starts address different elements.
+    /// Points that differ along an axis that the map uses, and have the same starts, address
+    /// different elements.
     Scatter {
         addressing: Addressing,
         combiner: Option<Region>,

@@ -1,1 +1,59 @@
-//! Fusion, schedules and memory planning.
+//! Fusion, schedules and memory planning: from a graph to a plan and the kernels that it runs.
+//!
+//! It knows targets, but no driver, no wire format and no code generator.
+
+mod cpu;
+mod elementwise;
+mod fusion;
+mod kernel;
+mod memory;
+mod nest;
+mod plan;
+mod task;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ferrule_graph::Graph;
+use ferrule_program::{DeviceTarget, Plan, Signature, Storage};
+
+pub use kernel::KernelSpec;
+use task::Buffers;
+
+pub struct Scheduled {
+    pub plan: Plan,
+    pub constants: Vec<Arc<[u8]>>,
+    /// The kernels that the plan's dispatches name, all different.
+    pub kernels: Vec<KernelSpec>,
+}
+
+/// Schedules a graph whose types are expanded, for the first of a device's executable targets.
+/// `observe` is shown each stage's name and result.
+pub fn schedule(
+    graph: &Graph,
+    signature: &Signature,
+    device: &DeviceTarget,
+    observe: &dyn Fn(&str, &dyn Display),
+) -> Scheduled {
+    let machine = cpu::Machine::new(device, &device.executable_targets[0]);
+    let mut buffers = Buffers::default();
+    let results = signature.results.iter().enumerate();
+    let results: Vec<_> =
+        results.map(|(index, port)| buffers.add(port.ty.bytes(), Storage::Result(index))).collect();
+    let parameters = signature.parameters.iter().enumerate();
+    let mut parameters: Vec<_> = parameters
+        .map(|(index, port)| buffers.add(port.ty.bytes(), Storage::Parameter(index)))
+        .collect();
+    for (&result, donor) in results.iter().zip(&signature.donors) {
+        donor.iter().for_each(|&donor| parameters[donor] = result);
+    }
+
+    let mut block = fusion::fuse(graph, &parameters, &results, &mut buffers);
+    observe("fused", &block);
+    cpu::prepare(&mut block, &mut buffers, machine);
+    memory::coalesce(&mut block, &mut buffers);
+    cpu::group(&mut block, &buffers, machine);
+    observe("grouped", &block);
+    let (plan, kernels) = plan::plan(&block, &buffers, machine.cache_bytes);
+    Scheduled { plan, constants: buffers.constants, kernels }
+}

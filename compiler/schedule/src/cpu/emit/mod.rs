@@ -1,0 +1,267 @@
+//! Writes a group's kernel.
+
+mod fold;
+mod index;
+mod memory;
+mod nest;
+mod shuffle;
+
+use std::collections::BTreeMap;
+
+use ferrule_kernel::{Binary, Builder, Cast, Index, Kernel, Predicate, Scalar, Symbol, Value};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::Machine;
+use super::tiling::Tiling;
+use crate::elementwise::storage_scalar;
+use crate::kernel::{Home, KernelSpec};
+use crate::nest::Role;
+use crate::task::{Block, Buffer, Task, Use};
+
+pub fn emit(spec: &KernelSpec, machine: Machine) -> Kernel {
+    let tiling = spec.group.tiling;
+    let mut emitter = Emitter {
+        b: Builder::default(),
+        spec,
+        machine,
+        first_row: 0.into(),
+        row_count: tiling.per_tile,
+        runs: spec.runs as f64,
+        scalars: scalars(spec),
+        registers: BTreeMap::new(),
+    };
+    if tiling == Tiling::WHOLE {
+        emitter.whole()
+    } else {
+        emitter.tiled()
+    }
+    emitter.b.finish()
+}
+
+struct Emitter<'a> {
+    b: Builder,
+    spec: &'a KernelSpec,
+    machine: Machine,
+    /// The rows of the tile being written.
+    first_row: Index,
+    row_count: usize,
+    /// How often the code being written runs.
+    runs: f64,
+    /// The buffers of one element that are held in a register, with its type.
+    scalars: FxHashMap<Buffer, Scalar>,
+    registers: BTreeMap<Buffer, Value>,
+}
+
+/// The buffers that are better held in a register than in memory.
+fn scalars(spec: &KernelSpec) -> FxHashMap<Buffer, Scalar> {
+    let mut found = FxHashMap::default();
+    let mut ruled_out = Vec::new();
+    let has_blocks = spec.group.body.tasks.iter().any(|task| !task.blocks().is_empty());
+    for task in spec.group.body.all_tasks() {
+        let Task::Nest(nest) = task else { continue };
+        let fold_outputs =
+            nest.fold.iter().flat_map(|fold| &fold.outputs).map(|place| place.buffer).collect_vec();
+        for access in nest.accesses() {
+            let buffer = access.place.buffer;
+            // Only a short fold is sure to write its result once, outside all its loops.
+            let is_total = fold_outputs.contains(&buffer)
+                && nest.points() <= 1024.0
+                && nest.loops_with(Role::Parallel).count() == 0;
+            match access.load {
+                _ if spec.buffers[buffer.0].bytes != access.element.bytes() => {
+                    ruled_out.push(buffer)
+                }
+                Some(_) => {}
+                None if nest.loops.is_empty() || is_total => {
+                    drop(found.entry(buffer).or_insert(storage_scalar(access.element)))
+                }
+                None => ruled_out.push(buffer),
+            }
+        }
+    }
+    let is_private = |buffer: &Buffer| matches!(spec.buffers[buffer.0].home, Home::Scratch(_));
+    found.retain(|buffer, _| {
+        spec.group.tiling == Tiling::WHOLE
+            && !ruled_out.contains(buffer)
+            && (has_blocks || is_private(buffer))
+    });
+    found
+}
+
+impl Emitter<'_> {
+    fn base(&mut self, buffer: Buffer) -> Value {
+        match self.spec.buffers[buffer.0].home {
+            Home::Binding(index) => self.b.binding(index),
+            Home::Scratch(offset) => {
+                let (scratch, offset) = (self.b.scratch(), self.b.index(offset as i64));
+                self.b.offset(scratch, offset)
+            }
+        }
+    }
+
+    fn whole(&mut self) {
+        let is_bound =
+            |buffer: &&Buffer| matches!(self.spec.buffers[buffer.0].home, Home::Binding(_));
+        let bound = self.scalars.keys().filter(is_bound).copied().sorted().collect_vec();
+        for &buffer in &bound {
+            let address = self.base(buffer);
+            let value = self.b.load(self.scalars[&buffer].lanes(1), address, None, false);
+            self.registers.insert(buffer, value);
+        }
+        self.block(&self.spec.group.body);
+        for buffer in bound {
+            let address = self.base(buffer);
+            self.b.store(address, self.registers[&buffer], None);
+        }
+    }
+
+    fn tiled(&mut self) {
+        let Tiling { outer, rows, per_tile } = self.spec.group.tiling;
+        let (whole_tiles, in_a_run) = (rows / per_tile, rows.div_ceil(per_tile) as i64);
+        let workgroup = self.b.workgroup();
+        let run = self.b.binary_integer(Binary::UnsignedDiv, workgroup, in_a_run);
+        let tile = self.b.binary_integer(Binary::UnsignedRem, workgroup, in_a_run);
+        let run_start = Index::symbol(Symbol::Value(run), outer) * rows as i64;
+        self.first_row =
+            run_start.clone() + Index::symbol(Symbol::Value(tile), whole_tiles) * per_tile as i64;
+        if rows.is_multiple_of(per_tile) {
+            return self.block(&self.spec.group.body);
+        }
+        let limit = self.b.index(whole_tiles as i64);
+        let is_whole = self.b.compare(Predicate::UnsignedLt, tile, limit);
+        self.b.begin_if(is_whole);
+        self.block(&self.spec.group.body);
+        self.b.begin_else(&[]);
+        (self.first_row, self.row_count) =
+            (run_start + (whole_tiles * per_tile) as i64, rows % per_tile);
+        self.runs /= self.spec.group.tiling.tiles() as f64;
+        self.block(&self.spec.group.body);
+        self.b.end_if(&[]);
+    }
+
+    fn block(&mut self, block: &Block) {
+        for task in &block.tasks {
+            self.runs *= task.trips().max(1.0);
+            match task {
+                Task::Nest(nest) => self.nest(nest),
+                Task::Repeat { count, body } => self.repeat(task, *count, body),
+                Task::While { condition, predicate, body } => self.carrying(task, |this| {
+                    this.block(condition);
+                    let again = this.read_scalar(*predicate, Scalar::I8);
+                    let zero = this.b.integer(Scalar::I8.lanes(1), 0);
+                    let again = this.b.compare(Predicate::Ne, again, zero);
+                    this.branch(task, again, |this| this.block(body), |_| {});
+                    again
+                }),
+                Task::Case { index, branches } => {
+                    let index = self.read_scalar(*index, Scalar::I32);
+                    self.cases(task, index, 0, branches);
+                }
+                _ => unreachable!("a kernel holds {task:?}"),
+            }
+            self.runs /= task.trips().max(1.0);
+        }
+    }
+
+    fn read_scalar(&mut self, buffer: Buffer, scalar: Scalar) -> Value {
+        match self.registers.get(&buffer) {
+            Some(&value) => self.b.cast(Cast::Bits, value, scalar),
+            None => {
+                let address = self.base(buffer);
+                self.b.load(scalar.lanes(1), address, None, false)
+            }
+        }
+    }
+
+    /// The registers that a task writes, and their values; zero stands in for one that has none yet.
+    fn written_registers(&mut self, task: &Task) -> (Vec<Buffer>, Vec<Value>) {
+        let mut written = Vec::new();
+        task.for_each_use(&mut |buffer, kind| {
+            written.extend(
+                (kind == Use::Write && self.scalars.contains_key(&buffer)).then_some(buffer),
+            )
+        });
+        let written = written.into_iter().unique().collect_vec();
+        let values = self.values(&written);
+        (written, values)
+    }
+
+    fn values(&mut self, buffers: &[Buffer]) -> Vec<Value> {
+        let value = |buffer| {
+            self.registers
+                .get(buffer)
+                .copied()
+                .unwrap_or_else(|| self.b.constant(self.scalars[buffer].lanes(1), 0))
+        };
+        buffers.iter().map(value).collect()
+    }
+
+    fn assign(&mut self, buffers: &[Buffer], values: &[Value]) {
+        self.registers.extend(buffers.iter().copied().zip(values.iter().copied()));
+    }
+
+    /// A loop whose `body` gives whether to run again.
+    fn carrying(&mut self, task: &Task, body: impl FnOnce(&mut Self) -> Value) {
+        self.counting(task, &[], |this, _| (body(this), Vec::new()));
+    }
+
+    /// A loop that also carries `counters`, whose `body` gives whether to run again and their next values.
+    fn counting(
+        &mut self,
+        task: &Task,
+        counters: &[Value],
+        body: impl FnOnce(&mut Self, &[Value]) -> (Value, Vec<Value>),
+    ) {
+        let (written, initial) = self.written_registers(task);
+        let carried = self.b.begin_loop(&[&initial, counters].concat());
+        self.assign(&written, &carried);
+        let (again, next) = body(self, &carried[written.len()..]);
+        let next = [self.values(&written), next].concat();
+        let results = self.b.end_loop(again, &next);
+        self.assign(&written, &results);
+    }
+
+    fn repeat(&mut self, task: &Task, count: u64, body: &Block) {
+        let count = self.b.index(count as i64);
+        self.counting(task, &[count], |this, left| {
+            this.block(body);
+            let (left, zero) = (this.b.binary_integer(Binary::Sub, left[0], 1), this.b.index(0));
+            (this.b.compare(Predicate::Ne, left, zero), vec![left])
+        });
+    }
+
+    fn branch(
+        &mut self,
+        task: &Task,
+        condition: Value,
+        first: impl FnOnce(&mut Self),
+        second: impl FnOnce(&mut Self),
+    ) {
+        let (written, before) = self.written_registers(task);
+        self.b.begin_if(condition);
+        first(self);
+        let results = self.values(&written);
+        self.b.begin_else(&results);
+        self.assign(&written, &before);
+        second(self);
+        let results = self.values(&written);
+        let results = self.b.end_if(&results);
+        self.assign(&written, &results);
+    }
+
+    fn cases(&mut self, task: &Task, index: Value, number: i64, branches: &[Block]) {
+        let [first, rest @ ..] = branches else { return };
+        if rest.is_empty() {
+            return self.block(first);
+        }
+        let wanted = self.b.integer(Scalar::I32.lanes(1), number);
+        let is_first = self.b.compare(Predicate::Eq, index, wanted);
+        self.branch(
+            task,
+            is_first,
+            |this| this.block(first),
+            |this| this.cases(task, index, number + 1, rest),
+        );
+    }
+}

@@ -1,0 +1,57 @@
+//! A kernel as it is scheduled, apart from the buffers of any one program.
+
+use std::fmt;
+
+use ferrule_kernel::Kernel;
+use ferrule_program::{DeviceTarget, ExecutableTarget};
+
+use crate::cpu::{self, Group, Machine};
+
+/// Equal specifications give equal code, so they serve as the key of a cache.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelSpec {
+    /// Its buffers are indices into `buffers`.
+    pub(crate) group: Group,
+    pub(crate) buffers: Vec<KernelBuffer>,
+    /// Roughly how often it is dispatched in one run of its program.
+    pub(crate) runs: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelBuffer {
+    pub bytes: usize,
+    pub home: Home,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Home {
+    Binding(usize),
+    /// One tile's share lies at this offset in the workgroup's scratch memory.
+    Scratch(usize),
+}
+
+impl KernelSpec {
+    pub fn emit(&self, device: &DeviceTarget, code: &ExecutableTarget) -> Kernel {
+        cpu::emit(self, Machine::new(device, code))
+    }
+
+    /// A rough measure of its code.
+    pub fn size(&self) -> u32 {
+        self.group.body.tasks.iter().map(cpu::code).sum()
+    }
+
+    /// A rough time for all its dispatches in one run of its program.
+    pub fn nanoseconds(&self) -> u64 {
+        self.group.nanoseconds.saturating_mul(self.runs)
+    }
+}
+
+impl fmt::Display for KernelSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.group.tiling)?;
+        for (index, KernelBuffer { bytes, home }) in self.buffers.iter().enumerate() {
+            writeln!(f, "b{index}: {bytes} bytes, {home:?}")?;
+        }
+        write!(f, "{}", self.group.body)
+    }
+}

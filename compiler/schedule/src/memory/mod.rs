@@ -1,0 +1,8 @@
+//! Memory planning: which buffers share memory, and where each lies.
+
+mod arena;
+mod coalesce;
+mod moves;
+
+pub use arena::{Arena, lay_out};
+pub use coalesce::coalesce;

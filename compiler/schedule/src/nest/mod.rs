@@ -1,0 +1,333 @@
+//! Loop nests: what fusion produces and a schedule orders.
+//!
+//! A nest says what to compute at each point of an iteration space, and nothing of how to walk it.
+
+mod reshape;
+mod text;
+
+use ferrule_graph::{ElementType, Elementwise, Region};
+use ferrule_kernel::{Index, Symbol};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::elementwise;
+use crate::task::Buffer;
+
+/// An index into [`Nest::terms`].
+pub type TermId = usize;
+
+/// A set of a nest's loops, one bit each.
+pub type LoopSet = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Its points touch different elements.
+    Parallel,
+    /// The nest's fold runs along it.
+    Reduced,
+    /// Its points may update one element, so they run one by one.
+    Ordered,
+    /// Parallel, but only for one point of the ordered loops.
+    Window,
+}
+
+/// Its counter is `Symbol::Loop` of its position. No extent is below 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Loop {
+    pub extent: usize,
+    pub role: Role,
+}
+
+/// An element of a buffer. `Symbol::Data` in the offset names a term.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub buffer: Buffer,
+    pub offset: Index,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Term {
+    pub kind: TermKind,
+    pub element: ElementType,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TermKind {
+    Constant(u64),
+    Index(Index),
+    /// Whether an index lies in `0..extent`.
+    Within(Index, i64),
+    /// Where the guard is false the place may not exist, and the value is arbitrary.
+    Load {
+        place: Place,
+        guard: Option<TermId>,
+    },
+    Apply(Elementwise, SmallVec<[TermId; 3]>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub place: Place,
+    pub value: TermId,
+    pub guard: Option<TermId>,
+}
+
+/// Combines terms along the reduced loops.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fold {
+    pub inputs: Vec<TermId>,
+    pub initial: Vec<TermId>,
+    pub combiner: Region,
+    /// Combines two partial results, each started from `initial`. Without it, order matters.
+    pub merge: Option<Region>,
+    pub outputs: Vec<Place>,
+    /// Whether every prefix is stored, rather than only the total.
+    pub is_scan: bool,
+}
+
+/// At each point, all terms are evaluated before any is stored. A term uses only earlier terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Nest {
+    pub loops: Vec<Loop>,
+    pub terms: Vec<Term>,
+    pub stores: Vec<Store>,
+    pub fold: Option<Fold>,
+    /// The loop whose neighbouring points share a vector, once a schedule has chosen it.
+    pub vector_loop: Option<usize>,
+}
+
+/// One load or store of a nest.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub place: &'a Place,
+    pub element: ElementType,
+    /// The term, if it is a load.
+    pub load: Option<TermId>,
+}
+
+impl TermKind {
+    pub fn index(&self) -> Option<&Index> {
+        match self {
+            Self::Index(index) | Self::Within(index, _) => Some(index),
+            Self::Load { place, .. } => Some(&place.offset),
+            Self::Constant(_) | Self::Apply(..) => None,
+        }
+    }
+
+    fn index_mut(&mut self) -> Option<&mut Index> {
+        match self {
+            Self::Index(index) | Self::Within(index, _) => Some(index),
+            Self::Load { place, .. } => Some(&mut place.offset),
+            Self::Constant(_) | Self::Apply(..) => None,
+        }
+    }
+
+    fn operands_mut(&mut self) -> &mut [TermId] {
+        match self {
+            Self::Apply(_, operands) => operands,
+            Self::Load { guard, .. } => guard.as_mut_slice(),
+            _ => &mut [],
+        }
+    }
+}
+
+impl Nest {
+    /// Moves `count` elements from one buffer to another.
+    pub fn copy(from: Buffer, to: Buffer, element: ElementType, count: usize) -> Self {
+        let mut nest = Self::default();
+        let offset = nest.add_loop(count, Role::Parallel);
+        let place = Place { buffer: from, offset: offset.clone() };
+        nest.terms.push(Term { kind: TermKind::Load { place, guard: None }, element });
+        nest.stores.push(Store { place: Place { buffer: to, offset }, value: 0, guard: None });
+        nest
+    }
+
+    /// Appends a loop, unless it would run once, and gives its counter.
+    pub fn add_loop(&mut self, extent: usize, role: Role) -> Index {
+        let counter = Index::symbol(Symbol::Loop(self.loops.len()), extent);
+        self.loops.extend((extent > 1).then_some(Loop { extent, role }));
+        counter
+    }
+
+    pub fn counter(&self, id: usize) -> Index {
+        Index::symbol(Symbol::Loop(id), self.loops[id].extent)
+    }
+
+    pub fn loops_with(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
+        (0..self.loops.len()).filter(move |&id| self.loops[id].role == role)
+    }
+
+    /// How many points a set of loops has.
+    pub fn points_of(&self, set: LoopSet) -> f64 {
+        let members = self.loops.iter().enumerate().filter(|(id, _)| set >> id & 1 == 1);
+        members.map(|(_, member)| member.extent as f64).product()
+    }
+
+    pub fn points(&self) -> f64 {
+        self.points_of(LoopSet::MAX)
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let loads = self.terms.iter().enumerate().filter_map(|(id, term)| match &term.kind {
+            TermKind::Load { place, .. } => {
+                Some(Access { place, element: term.element, load: Some(id) })
+            }
+            _ => None,
+        });
+        let stores = self.stores.iter().map(|store| (&store.place, store.value));
+        let outputs =
+            self.fold.iter().flat_map(|f| f.outputs.iter().zip(f.initial.iter().copied()));
+        let written = |(place, id): (_, TermId)| Access {
+            place,
+            element: self.terms[id].element,
+            load: None,
+        };
+        loads.chain(stores.chain(outputs).map(written))
+    }
+
+    pub fn places_mut(&mut self) -> impl Iterator<Item = &mut Place> {
+        let loads = self.terms.iter_mut().filter_map(|term| match &mut term.kind {
+            TermKind::Load { place, .. } => Some(place),
+            _ => None,
+        });
+        let stores = self.stores.iter_mut().map(|store| &mut store.place);
+        loads.chain(stores).chain(self.fold.iter_mut().flat_map(|fold| &mut fold.outputs))
+    }
+
+    fn indices(&self) -> impl Iterator<Item = &Index> {
+        let written = self.accesses().filter(|access| access.load.is_none());
+        self.terms
+            .iter()
+            .filter_map(|term| term.kind.index())
+            .chain(written.map(|a| &a.place.offset))
+    }
+
+    fn indices_mut(&mut self) -> impl Iterator<Item = &mut Index> {
+        let stores = self.stores.iter_mut().map(|store| &mut store.place);
+        let written = stores.chain(self.fold.iter_mut().flat_map(|fold| &mut fold.outputs));
+        let terms = self.terms.iter_mut().filter_map(|term| term.kind.index_mut());
+        terms.chain(written.map(|place| &mut place.offset))
+    }
+
+    /// Roughly how many instructions a term takes, apart from moving memory.
+    pub fn term_cost(&self, term: &Term) -> u32 {
+        match &term.kind {
+            TermKind::Apply(op, operands) => {
+                elementwise::cost(*op, self.terms[operands[operands.len() - 1]].element)
+            }
+            TermKind::Index(index) | TermKind::Within(index, _) => 2 + 4 * index.divisions() as u32,
+            TermKind::Constant(_) | TermKind::Load { .. } => 0,
+        }
+    }
+
+    /// Roughly how many instructions one point takes.
+    pub fn cost(&self) -> u32 {
+        let terms: u32 = self.terms.iter().map(|term| self.term_cost(term)).sum();
+        let combiner = self.fold.as_ref().map_or(0, |fold| fold.combiner.nodes().len());
+        terms + (combiner + self.accesses().count()) as u32
+    }
+
+    /// Drops unused terms, merges equal ones and puts the rest in order. Before this, a term may
+    /// use a later one, and `resolve` says which term another stands for.
+    pub fn tidy(&mut self, resolve: impl Fn(TermId) -> TermId) {
+        let old = std::mem::take(&mut self.terms);
+        let mut tidier = Tidier {
+            new_ids: vec![None; old.len()],
+            old,
+            resolve,
+            shared: FxHashMap::default(),
+            terms: Vec::new(),
+        };
+        for store in &mut self.stores {
+            tidier.index(&mut store.place.offset);
+            store.guard.iter_mut().chain([&mut store.value]).for_each(|id| *id = tidier.term(*id));
+        }
+        if let Some(fold) = &mut self.fold {
+            fold.inputs.iter_mut().chain(&mut fold.initial).for_each(|id| *id = tidier.term(*id));
+        }
+        self.terms = tidier.terms;
+    }
+}
+
+struct Tidier<Resolve> {
+    old: Vec<Term>,
+    resolve: Resolve,
+    new_ids: Vec<Option<TermId>>,
+    shared: FxHashMap<Term, TermId>,
+    terms: Vec<Term>,
+}
+
+impl<Resolve: Fn(TermId) -> TermId> Tidier<Resolve> {
+    fn term(&mut self, id: TermId) -> TermId {
+        let id = (self.resolve)(id);
+        if let Some(new) = self.new_ids[id] {
+            return new;
+        }
+        let mut term = self.old[id].clone();
+        term.kind.operands_mut().iter_mut().for_each(|operand| *operand = self.term(*operand));
+        term.kind.index_mut().into_iter().for_each(|index| self.index(index));
+        let new = *self.shared.entry(term).or_insert_with_key(|term| {
+            self.terms.push(term.clone());
+            self.terms.len() - 1
+        });
+        self.new_ids[id] = Some(new);
+        new
+    }
+
+    fn index(&mut self, index: &mut Index) {
+        if index.any_symbol(&mut |symbol| matches!(symbol, Symbol::Data(_))) {
+            *index = index.substitute(&mut |symbol, extent| match symbol {
+                Symbol::Data(id) => Some(Index::symbol(Symbol::Data(self.term(id)), extent)),
+                _ => None,
+            });
+        }
+    }
+}
+
+/// The loops along which each term of a nest changes.
+pub struct Dependence(Vec<LoopSet>);
+
+impl Dependence {
+    pub fn new(nest: &Nest) -> Self {
+        let mut sets = Self(Vec::with_capacity(nest.terms.len()));
+        for term in &nest.terms {
+            let operands = match &term.kind {
+                TermKind::Apply(_, operands) => operands.as_slice(),
+                TermKind::Load { guard, .. } => guard.as_slice(),
+                _ => &[],
+            };
+            let own = term.kind.index().map_or(0, |index| sets.of_index(index));
+            sets.0.push(operands.iter().fold(own, |set, &operand| set | sets.0[operand]));
+        }
+        sets
+    }
+
+    pub fn of_term(&self, id: TermId) -> LoopSet {
+        self.0[id]
+    }
+
+    pub fn of_index(&self, index: &Index) -> LoopSet {
+        loops_of(index, |id| self.0[id])
+    }
+
+    /// The constant distance between the places at neighbouring points of a loop, if there is one.
+    pub fn stride(&self, place: &Place, id: usize) -> Option<i64> {
+        let is_indirect =
+            |symbol| matches!(symbol, Symbol::Data(data) if self.0[data] >> id & 1 == 1);
+        place
+            .offset
+            .stride(Symbol::Loop(id))
+            .filter(|_| !place.offset.any_symbol(&mut { is_indirect }))
+    }
+}
+
+/// The loops along which an index changes, given those of each term.
+pub fn loops_of(index: &Index, of_term: impl Fn(TermId) -> LoopSet) -> LoopSet {
+    let mut set = 0;
+    index.for_each_symbol(|symbol| match symbol {
+        Symbol::Loop(id) => set |= 1 << id,
+        Symbol::Data(id) => set |= of_term(id),
+        Symbol::Value(_) | Symbol::Lane => {}
+    });
+    set
+}
