@@ -5,6 +5,7 @@
 
 mod abi;
 mod executable;
+mod float_mode;
 mod host_call;
 mod plan;
 mod routine;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use abi::*;
 pub use executable::*;
+pub use float_mode::*;
 pub use host_call::*;
 pub use plan::*;
 pub use routine::*;

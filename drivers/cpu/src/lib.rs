@@ -12,7 +12,6 @@ mod command_buffer;
 mod device;
 mod driver;
 mod elf;
-mod float_mode;
 mod fork;
 mod job;
 mod mapping;

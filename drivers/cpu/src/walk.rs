@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::slice;
 
 use ferrule_hal::{HostFunction, HostKind, Result, Slice, Source, Span};
-use ferrule_program::{ALIGNMENT, Slot};
+use ferrule_program::{ALIGNMENT, FloatMode, Slot};
 use smallvec::SmallVec;
 
 use crate::allocator::pointer;
 use crate::command_buffer::{Launch, Needs, PARALLEL_NANOSECONDS, Step, transfer_nanoseconds};
-use crate::float_mode::FloatMode;
 use crate::pool::Team;
 use crate::scratch;
 

@@ -5,6 +5,7 @@
 
 mod cholesky;
 mod dense;
+mod eig;
 mod hessenberg;
 mod lu;
 mod qr;
@@ -70,7 +71,7 @@ fn prepare_for<T: Scalar>(op: MatrixOp, rows: usize, columns: usize) -> Body {
         MatrixOp::Hessenberg => hessenberg::prepare::<T>(rows),
         MatrixOp::Tridiagonal => hessenberg::prepare_tridiagonal::<T>(rows),
         MatrixOp::Eigh => spectral::prepare_eigh::<T>(rows),
-        MatrixOp::Eig { left, right } => spectral::prepare_eig::<T>(rows, [left, right]),
+        MatrixOp::Eig { left, right } => eig::prepare::<T>(rows, [left, right]),
         MatrixOp::Schur { vectors } => schur::prepare::<T>(rows, vectors),
     }
 }

@@ -4,10 +4,10 @@ use faer::c64;
 
 use super::dense::{column_major, transpose};
 use super::reflector::{annihilate, reflect_right};
-use super::spectral::{normalize, scale_by};
+use super::spectral::{convert, normalize, scale_by};
 use super::{Scalar, hessenberg, qr};
 use crate::scratch::Scratch;
-use crate::{Body, Workers};
+use crate::{Body, Serial, Workers};
 
 pub fn prepare<T: Scalar>(order: usize, with_vectors: bool) -> Body {
     Box::new(move |item, workers| {
@@ -36,6 +36,28 @@ fn decompose<T: Scalar>(form: &mut [T], order: usize, workers: &dyn Workers) -> 
     Iteration { form, vectors: &mut vectors, order, work: &mut work }.converge()?;
     scale_by(form, magnitude);
     Some(vectors)
+}
+
+/// The complex Schur form and its vectors. A real matrix's eigenvalues are exactly real or in
+/// conjugate pairs, the one with the positive imaginary part first.
+pub fn triangularize<T: Scalar>(matrix: &mut [T], order: usize) -> Option<[Scratch<c64>; 2]> {
+    let basis = decompose(matrix, order, &Serial)?;
+    let [mut form, mut vectors, mut work] = [matrix.len(), matrix.len(), order].map(Scratch::new);
+    convert(matrix, &mut form);
+    convert(&basis, &mut vectors);
+    let mut complex =
+        Iteration::<c64> { form: &mut form, vectors: &mut vectors, order, work: &mut work };
+    for top in 0..order - 1 {
+        let [a, b, c, _] = complex.block(top);
+        if c != c64::ZERO {
+            let im = c64::new(0.0, b.re.abs().sqrt() * c.re.abs().sqrt());
+            complex.turn_first_axis(top, [b, im]);
+            complex.set(top, top, a + im);
+            complex.set(top + 1, top, c64::ZERO);
+            complex.set(top + 1, top + 1, a - im);
+        }
+    }
+    Some([form, vectors])
 }
 
 struct Iteration<'a, T> {
@@ -146,20 +168,19 @@ impl<T: Scalar> Iteration<'_, T> {
         let [a, b, c, d] = self.block(top).map(Scalar::re);
         if a != d && (a - d) * (a - d) / 4.0 + b * c < 0.0 {
             let angle = ((d - a) / (b + c)).atan() / 2.0;
-            self.turn_first_axis(top, [angle.cos(), angle.sin()]);
+            self.turn_first_axis(top, [angle.cos(), angle.sin()].map(T::of));
             self.set(top + 1, top + 1, self.get(top, top));
         }
         let [a, b, c, d] = self.block(top).map(Scalar::re);
         let half = (a - d) / 2.0;
         let discriminant = half * half + b * c;
         if discriminant >= 0.0 {
-            self.turn_first_axis(top, [half + discriminant.sqrt().copysign(half), c]);
+            self.turn_first_axis(top, [half + discriminant.sqrt().copysign(half), c].map(T::of));
             self.set(top + 1, top, T::ZERO);
         }
     }
 
-    fn turn_first_axis(&mut self, top: usize, direction: [f64; 2]) {
-        let mut direction = direction.map(T::of);
+    fn turn_first_axis(&mut self, top: usize, mut direction: [T; 2]) {
         let scale = annihilate(&mut direction);
         self.reflect(top, &direction[1..], scale, top + 2);
     }

@@ -1,18 +1,18 @@
-//! Eigenvalues and singular values, through `faer`.
+//! Hermitian eigenvalues and singular values, through `faer`.
 
 use faer::diag::DiagMut;
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::evd::{self, ComputeEigenvectors};
-use faer::linalg::svd::{self, ComputeSvdVectors};
-use faer::{MatMut, MatRef, Par, c64};
+use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
+use faer::{Auto, MatMut, MatRef, Par, Spec};
+use ferrule_program::FloatMode;
 
 use super::Scalar;
-use super::dense::{column_major, greatest, norm, transpose};
+use super::dense::{column_major, dot, norm, subtract_scaled, transpose};
 use crate::Body;
 use crate::scratch::Scratch;
 
-/// Up to this order double precision costs little more, so every type works in it. A general
-/// eigenproblem always does, as it can be far more sensitive to rounding.
+/// Up to this order double precision costs little more, so every type works in it.
 const WIDENED: usize = 32;
 
 /// Divides by a power of two that brings the largest entry near 1, and gives it. Gives nothing if
@@ -29,30 +29,30 @@ pub fn scale_by<T: Scalar>(values: &mut [T], factor: f64) {
     values.iter_mut().for_each(|x| *x = T::new(x.re() * factor, x.im() * factor));
 }
 
-fn convert<T: Scalar, U: Scalar>(from: &[T], to: &mut [U]) {
+pub fn convert<T: Scalar, U: Scalar>(from: &[T], to: &mut [U]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast());
 }
 
 /// Runs a solver on a matrix of moderate size, then puts the values back to scale. If there is no
 /// answer, fills the values and the vectors with NaN.
-fn solve<T: Scalar, V: Scalar, E>(
+pub fn solve<T: Scalar, V: Scalar, E>(
     matrix: &mut [T],
     values: &mut [V],
     vectors: &mut [V],
     memory: StackReq,
     solver: impl FnOnce(&mut [T], &mut [V], &mut [V], &mut MemStack) -> Result<(), E>,
 ) {
+    // The reciprocal of a complex number in `faer` passes through a denormal.
+    let _mode = FloatMode::standard();
     let mut memory = MemBuffer::try_new(memory).expect("no memory for working space");
     let stack = MemStack::new(&mut memory);
-    // The full SVD of a tall matrix reads a corner of its own output.
-    vectors.fill(V::ZERO);
     match normalize(matrix).filter(|_| solver(matrix, values, vectors, stack).is_ok()) {
         Some(magnitude) => scale_by(values, magnitude),
         None => [values, vectors].into_iter().for_each(|result| result.fill(V::NAN)),
     }
 }
 
-fn square<T>(elements: &mut [T], order: usize) -> MatMut<'_, T> {
+pub fn square<T>(elements: &mut [T], order: usize) -> MatMut<'_, T> {
     MatMut::from_column_major_slice_mut(elements, order, order)
 }
 
@@ -112,15 +112,33 @@ fn svd_in<T: Scalar, W: Scalar>(
         let (values, vectors) = results.split_at_mut(least);
         solve(&mut matrix, values, vectors, memory, |matrix, values, vectors, stack| {
             let (u, v) = vectors.split_at_mut(rows * u_columns);
-            svd::svd(
-                MatRef::from_column_major_slice(matrix, rows, columns),
-                DiagMut::from_slice_mut(values),
-                with_vectors.then_some(MatMut::from_column_major_slice_mut(u, rows, u_columns)),
-                with_vectors.then_some(MatMut::from_column_major_slice_mut(v, columns, v_columns)),
-                Par::Seq,
-                stack,
-                Default::default(),
-            )
+            let quick = <SvdParams as Auto<W>>::auto();
+            let careful = SvdParams { recursion_threshold: usize::MAX, ..quick };
+            let mut attempt = |values: &mut [W], u: &mut [W], v: &mut [W], method| {
+                // The full SVD of a tall matrix reads a corner of its own output.
+                u.fill(W::ZERO);
+                v.fill(W::ZERO);
+                svd::svd(
+                    MatRef::from_column_major_slice(matrix, rows, columns),
+                    DiagMut::from_slice_mut(values),
+                    with_vectors.then_some(MatMut::from_column_major_slice_mut(u, rows, u_columns)),
+                    with_vectors
+                        .then_some(MatMut::from_column_major_slice_mut(v, columns, v_columns)),
+                    Par::Seq,
+                    stack,
+                    Spec::new(method),
+                )
+            };
+            // Divide and conquer can miss one of many equal singular values by 1 in 10,000, so its
+            // answer is checked. It saves time only on the vectors.
+            let divides = with_vectors && least >= quick.recursion_threshold;
+            if divides
+                && attempt(values, u, v, quick).is_ok()
+                && reproduces(matrix, rows, u, values, v)
+            {
+                return Ok(());
+            }
+            attempt(values, u, v, careful)
         });
         convert::<_, T::Component>(values, item.result(0));
         if with_vectors {
@@ -131,113 +149,16 @@ fn svd_in<T: Scalar, W: Scalar>(
     })
 }
 
-/// `sides` says whether the left and the right vectors are wanted.
-pub fn prepare_eig<T: Scalar>(order: usize, sides: [bool; 2]) -> Body {
-    let [left, right] =
-        sides.map(|side| if side { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No });
-    let memory = evd::evd_scratch::<T::Wide>(order, left, right, Par::Seq, Default::default());
-    let count = sides.iter().filter(|&&side| side).count();
-    Box::new(move |item, _| {
-        let mut matrix = column_major::<T, T::Wide>(item.operand(0), order);
-        let mut results = Scratch::<c64>::new(order + count * order * order);
-        let (values, vectors) = results.split_at_mut(order);
-        solve(&mut matrix, values, vectors, memory, |matrix, values, vectors, stack| {
-            let weights = balance(matrix, order);
-            if T::IS_REAL {
-                real_eig(bytemuck::cast_slice(matrix), values, vectors, sides, stack)?;
-            } else {
-                let matrix = bytemuck::cast_slice::<_, c64>(matrix);
-                let matrix = MatRef::from_column_major_slice(matrix, order, order);
-                let [left, right] = split_sides(vectors, order, sides);
-                let values = DiagMut::from_slice_mut(values);
-                evd::evd_cplx(matrix, values, left, right, Par::Seq, stack, Default::default())?;
-            }
-            for (index, vector) in vectors.chunks_exact_mut(order).enumerate() {
-                let is_left = sides[0] && index < order;
-                for (entry, &weight) in vector.iter_mut().zip(&weights) {
-                    *entry *= if is_left { weight.recip() } else { weight };
-                }
-                standardize(vector);
-            }
-            Ok::<_, evd::EvdError>(())
-        });
-        convert::<_, T::Complex>(values, item.result(0));
-        for (index, vectors) in vectors.chunks_exact(order * order).enumerate() {
-            transpose::<_, T::Complex>(vectors, order, item.result(1 + index));
-        }
-    })
-}
-
-fn split_sides<T>(vectors: &mut [T], order: usize, sides: [bool; 2]) -> [Option<MatMut<'_, T>>; 2] {
-    let mut matrices = vectors.chunks_exact_mut(order * order).map(|side| square(side, order));
-    sides.map(|wanted| if wanted { matrices.next() } else { None })
-}
-
-/// Works in real arithmetic, so that real eigenvalues and conjugate pairs are exactly so.
-fn real_eig(
-    matrix: &[f64],
-    values: &mut [c64],
-    vectors: &mut [c64],
-    sides: [bool; 2],
-    stack: &mut MemStack,
-) -> Result<(), evd::EvdError> {
-    let order = values.len();
-    let mut results = Scratch::<f64>::new(2 * order + vectors.len());
-    let (parts, packed) = results.split_at_mut(2 * order);
-    let (re, im) = parts.split_at_mut(order);
-    let [left, right] = split_sides(packed, order, sides);
-    let matrix = MatRef::from_column_major_slice(matrix, order, order);
-    let (re_out, im_out) = (DiagMut::from_slice_mut(re), DiagMut::from_slice_mut(im));
-    evd::evd_real(matrix, re_out, im_out, left, right, Par::Seq, stack, Default::default())?;
-    (0..order).for_each(|index| values[index] = c64::new(re[index], im[index]));
-
-    // The two columns of a conjugate pair hold the real and imaginary parts of the first's vector.
-    let mut packed = packed.chunks_exact(order);
-    let mut vectors = vectors.chunks_exact_mut(order).enumerate();
-    while let Some(((index, vector), re)) = vectors.next().zip(packed.next()) {
-        convert(re, vector);
-        if im[index % order] != 0.0
-            && let Some(((_, partner), im)) = vectors.next().zip(packed.next())
-        {
-            for ((entry, mirrored), &im) in vector.iter_mut().zip(partner).zip(im) {
-                entry.im = im;
-                *mirrored = entry.conj();
-            }
-        }
+/// Whether a column-major matrix and its singular value decomposition agree on an irregular vector.
+fn reproduces<T: Scalar>(matrix: &[T], rows: usize, u: &[T], values: &[T], v: &[T]) -> bool {
+    let columns = matrix.len() / rows;
+    let probe: Vec<T> = (1..=columns).map(|i| T::of(((i * i) as f64).sin())).collect();
+    let mut residual = vec![T::ZERO; rows];
+    for (column, &weight) in matrix.chunks_exact(rows).zip(&probe) {
+        subtract_scaled(&mut residual, -weight, column);
     }
-    Ok(())
-}
-
-/// Replaces `A` by `D⁻¹AD`, whose rows and columns have like norms, and gives the diagonal of `D`.
-/// Small eigenvalues of a badly scaled matrix, such as a polynomial's roots, are lost without it.
-fn balance<T: Scalar>(matrix: &mut [T], order: usize) -> Vec<f64> {
-    let mut weights = vec![1.0; order];
-    let mut changed = true;
-    while std::mem::take(&mut changed) {
-        for (index, weight) in weights.iter_mut().enumerate() {
-            let column = norm(&matrix[index * order..][..order]);
-            let row =
-                matrix[index..].iter().step_by(order).map(|x| x.squared()).sum::<f64>().sqrt();
-            let factor = ((row / column).log2() / 2.0).round().exp2();
-            let in_range = (1e-100..1e100).contains(&(*weight * factor));
-            if in_range && column * factor + row / factor < 0.95 * (column + row) {
-                scale_by(&mut matrix[index * order..][..order], factor);
-                matrix[index..].iter_mut().step_by(order).for_each(|x| *x *= T::of(factor.recip()));
-                *weight *= factor;
-                changed = true;
-            }
-        }
+    for ((u, v), &value) in u.chunks_exact(rows).zip(v.chunks_exact(columns)).zip(values) {
+        subtract_scaled(&mut residual, value * dot(v, &probe), u);
     }
-    weights
-}
-
-/// Gives a vector unit length, and makes its largest entry real.
-fn standardize(vector: &mut [c64]) {
-    scale_by(vector, norm(vector).recip());
-    let largest = greatest(vector.iter().map(|entry| entry.squared()));
-    if vector[largest].im != 0.0 {
-        let turn = vector[largest].conj() / vector[largest].modulus();
-        vector.iter_mut().for_each(|entry| *entry *= turn);
-        vector[largest].im = 0.0;
-    }
+    norm(&residual) <= 4.0 * T::EPSILON * rows.max(columns) as f64 * values[0].re()
 }

@@ -5,7 +5,7 @@ mod matrix;
 mod sort;
 
 use ferrule_library::{Serial, Workers, prepare};
-use ferrule_program::{ElementType, Routine, TensorType};
+use ferrule_program::{ElementType, FloatMode, Routine, TensorType};
 use rustfft::num_complex::Complex64 as Number;
 
 struct Threads(usize);
@@ -18,7 +18,10 @@ impl Workers for Threads {
     fn for_each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
         std::thread::scope(|scope| {
             for first in 0..self.0 {
-                scope.spawn(move || (first..count).step_by(self.0).rev().for_each(task));
+                scope.spawn(move || {
+                    let _mode = FloatMode::for_kernels();
+                    (first..count).step_by(self.0).rev().for_each(task);
+                });
             }
         });
     }
@@ -63,8 +66,10 @@ fn run_bytes(routine: &Routine, operands: &[Vec<u8>]) -> Vec<Vec<u8>> {
         inputs.iter_mut().zip(operands).for_each(|(to, from)| to.contents().copy_from_slice(from));
         let from: Vec<_> = inputs.iter_mut().map(|buffer| buffer.contents().as_ptr()).collect();
         let to: Vec<_> = outputs.iter_mut().map(|buffer| buffer.contents().as_mut_ptr()).collect();
+        let mode = FloatMode::for_kernels();
         // SAFETY: the buffers are separate, and have the routine's sizes and alignments.
         unsafe { prepared.run(&from, &to, workers) }.unwrap();
+        drop(mode);
         assert!(inputs.into_iter().map(Buffer::into_contents).eq(operands.iter().cloned()));
         outputs.into_iter().map(Buffer::into_contents).collect()
     };

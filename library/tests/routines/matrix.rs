@@ -362,8 +362,9 @@ fn eigh_diagonalises() {
 
 #[test]
 fn eig_gives_unit_vectors_on_both_sides() {
-    for mut case in squares() {
-        for a in case.matrices() {
+    for mut case in squares().into_iter().chain(cases(&[(64, 64)]).into_iter().skip(1).step_by(2)) {
+        let defective = case.matrix().only(|i, j| j == i + 1);
+        for a in case.matrices().into_iter().chain([defective]) {
             let op = MatrixOp::Eig { left: true, right: true };
             let results = case.run(op, &[&a.entries]);
             let (values, left, right) =
@@ -404,6 +405,20 @@ fn svd_reconstructs() {
                 case.check_orthonormal(op, &vh.adjoint());
             }
         }
+    }
+}
+
+#[test]
+fn svd_finds_many_equal_values() {
+    let mut case = Case { element: F64, ..large(145, 145) };
+    let a = case.matrix();
+    let results = case.run(MatrixOp::Qr, &[&a.entries]);
+    let basis = case.shaped(&results[0]).reflectors(0, &results[1][..72]).corner(145, 72);
+    let expected: Vec<Number> = (0..145).map(|i| f64::from(u8::from(i < 72)).into()).collect();
+    let projection = &basis * &basis.adjoint();
+    for vectors in [false, true] {
+        let op = MatrixOp::Svd { vectors, full: false };
+        assert_close(&case.routine(op), &case.run(op, &[&projection.entries])[0], &expected, 500.0);
     }
 }
 

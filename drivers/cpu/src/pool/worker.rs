@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use ferrule_program::FloatMode;
 use parking_lot::MutexGuard;
 
 use super::board::SPINS_PER_YIELD;
 use super::{ABOUT_TO_LOOK, Pool, SEAT};
-use crate::float_mode::FloatMode;
 
 /// The client's callbacks run on workers, and expect a stack like that of a main thread.
 const STACK_BYTES: usize = 8 << 20;

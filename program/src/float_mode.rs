@@ -1,4 +1,4 @@
-//! The thread's floating-point control register.
+//! The thread's floating-point control register, whose setting is part of a CPU kernel's ABI.
 //!
 //! Rust assumes the default mode, so code under a [`FloatMode`] may see denormals either way.
 
