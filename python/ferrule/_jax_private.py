@@ -20,7 +20,7 @@ from jax._src import (
     dtypes,
     xla_bridge,
 )
-from jax._src.interpreters import mlir
+from jax._src.interpreters import mlir, pxla
 from jax._src.lax import linalg, special
 from jax._src.lax.control_flow import conditionals
 from jax._src.lib import _profiler, xla_client
@@ -73,6 +73,36 @@ def enable_persistent_cache(platform: str) -> None:
         )
 
     compilation_cache.is_cache_used = is_used
+
+
+def honour_may_alias(platform: str) -> None:
+    """JAX lends NumPy's memory to the backend even when told `may_alias=False`."""
+    upload = pxla.shard_arg_handlers[np.ndarray]
+    always_copy = xla_client.ArrayCopySemantics.ALWAYS_COPY
+
+    def owned(source: np.ndarray, result: Any) -> Any:
+        start, end = np.lib.array_utils.byte_bounds(source)
+        lent = any(
+            shard.device.platform == platform
+            and start <= shard.data.unsafe_buffer_pointer() < end
+            for shard in result.addressable_shards
+        )
+        return (
+            jax.device_put(result, result.sharding, may_alias=False) if lent else result
+        )
+
+    def upload_owned(xs: Any, shardings: Any, layouts: Any, semantics: Any) -> Any:
+        results = upload(xs, shardings, layouts, semantics)
+        if always_copy not in semantics:
+            return results
+        return [
+            owned(np.asarray(x), result) if how == always_copy else result
+            for x, result, how in zip(xs, results, semantics, strict=True)
+        ]
+
+    for kind, handler in pxla.shard_arg_handlers.items():
+        if handler is upload:
+            pxla.shard_arg_handlers[kind] = upload_owned
 
 
 def enable_text_view(platform: str) -> None:

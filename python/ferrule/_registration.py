@@ -9,6 +9,7 @@ def register(platform: str, alias: str) -> None:
     _jax_private.register_backend(platform, alias, library_path(), _client_options)
     _jax_private.enable_donation(platform)
     _jax_private.enable_persistent_cache(platform)
+    _jax_private.honour_may_alias(platform)
     _jax_private.enable_text_view(platform)
     _jax_private.enable_dlpack_export(platform)
     _jax_private.forward_ffi_registrations(
