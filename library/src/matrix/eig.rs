@@ -8,7 +8,7 @@ use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::{MatMut, MatRef, Par, c64};
 
 use super::dense::{column_major, greatest, norm, subtract_scaled, transpose};
-use super::spectral::{convert, scale_by, solve, square};
+use super::spectral::{convert, irregular, scale_by, solve, square};
 use super::{Scalar, schur};
 use crate::Body;
 use crate::scratch::Scratch;
@@ -28,10 +28,10 @@ pub fn prepare<T: Scalar>(order: usize, sides: [bool; 2]) -> Body {
         let (values, vectors) = results.split_at_mut(order);
         solve(&mut matrix, values, vectors, memory, |matrix, values, vectors, stack| {
             let weights = balance(matrix, order);
-            // `faer` lets the vectors of a defective matrix overflow.
+            // `faer`'s vectors overflow if the matrix is defective, and drift if it is graded.
             let solved = order >= LARGE
                 && by_faer(matrix, values, vectors, sides, stack).is_ok()
-                && vectors.iter().all(|entry| entry.norm_sqr().is_finite());
+                && are_eigenvectors(matrix, values, vectors, sides);
             if !solved {
                 by_schur(matrix, values, vectors, sides).ok_or(())?;
             }
@@ -51,6 +51,38 @@ pub fn prepare<T: Scalar>(order: usize, sides: [bool; 2]) -> Body {
         for (index, vectors) in vectors.chunks_exact(order * order).enumerate() {
             transpose::<_, T::Complex>(vectors, order, item.result(1 + index));
         }
+    })
+}
+
+/// Whether the defining equation holds for an irregular mixture of each side's vectors.
+fn are_eigenvectors<T: Scalar>(
+    matrix: &[T],
+    values: &[c64],
+    vectors: &[c64],
+    sides: [bool; 2],
+) -> bool {
+    let order = values.len();
+    vectors.chunks_exact(order * order).enumerate().all(|(side, vectors)| {
+        let is_left = sides[0] && side == 0;
+        let (mut mixture, mut residual) = (vec![c64::ZERO; order], vec![c64::ZERO; order]);
+        for (index, (vector, value)) in vectors.chunks_exact(order).zip(values).enumerate() {
+            // Of a real matrix's conjugate pair, only the first is filled in yet.
+            if !T::IS_REAL || value.im >= 0.0 {
+                let weight = c64::from(irregular(index) / norm(vector));
+                let value = if is_left { value.conj() } else { *value };
+                subtract_scaled(&mut mixture, weight, vector);
+                subtract_scaled(&mut residual, weight * value, vector);
+            }
+        }
+        for (j, column) in matrix.chunks_exact(order).enumerate() {
+            for (i, entry) in column.iter().map(|entry| entry.cast::<c64>()).enumerate() {
+                match is_left {
+                    true => residual[j] -= entry.conj() * mixture[i],
+                    false => residual[i] -= entry * mixture[j],
+                }
+            }
+        }
+        norm(&residual) <= 4.0 * f64::EPSILON * order as f64 * norm(matrix)
     })
 }
 

@@ -149,10 +149,15 @@ fn svd_in<T: Scalar, W: Scalar>(
     })
 }
 
+/// Weights in `[-1, 1]` that no ordinary matrix's structure cancels.
+pub fn irregular(index: usize) -> f64 {
+    (index as f64 + 1.0).powi(2).sin()
+}
+
 /// Whether a column-major matrix and its singular value decomposition agree on an irregular vector.
 fn reproduces<T: Scalar>(matrix: &[T], rows: usize, u: &[T], values: &[T], v: &[T]) -> bool {
     let columns = matrix.len() / rows;
-    let probe: Vec<T> = (1..=columns).map(|i| T::of(((i * i) as f64).sin())).collect();
+    let probe: Vec<T> = (0..columns).map(|index| T::of(irregular(index))).collect();
     let mut residual = vec![T::ZERO; rows];
     for (column, &weight) in matrix.chunks_exact(rows).zip(&probe) {
         subtract_scaled(&mut residual, -weight, column);
