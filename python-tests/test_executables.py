@@ -69,6 +69,27 @@ def test_compiled_from_a_topology_runs_on_a_device():
     assert_array_equal(loaded(np.ones(4, np.float32)), 3)
 
 
+def test_topology_survives_serialisation():
+    if not hasattr(topologies.TopologyDescription, "serialize"):
+        pytest.skip("this JAX does not serialise topologies")
+    topology = topologies.get_topology_desc(platform="ferrule_cpu", cpu_devices=3)
+    devices = topologies.TopologyDescription.deserialize(topology.serialize()).devices
+    assert [device.id for device in devices] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("platforms", [None, ["cpu", "ferrule_cpu"]])
+def test_export_with_custom_calls_and_symbolic_shapes(platforms):
+    @jax.jit
+    def f(key, x):
+        a = jax.random.normal(key, x.shape) + x
+        return jnp.linalg.eigvalsh(a.T @ a), jnp.linalg.qr(a.T @ a, "r").sum()
+
+    key, x = jax.random.key(0), np.ones((5, 3), np.float32)
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 3"), x.dtype)
+    exported = jax.export.export(f, platforms=platforms)(key, spec)
+    jax.tree.map(assert_array_equal, exported.call(key, x), f(key, x))
+
+
 def test_serialized_executable_keeps_its_device():
     device = jax.devices()[-1]
     x = jax.device_put(np.arange(3), device)

@@ -11,6 +11,7 @@ mod import;
 mod lower;
 mod mlir;
 mod options;
+mod topology;
 
 use ferrule_graph::Graph;
 use ferrule_program::Signature;
@@ -19,6 +20,7 @@ pub use compile::{Settings, compile, compile_graph};
 pub use error::Error;
 use error::{invalid, unsupported};
 pub use options::{CompileOptions, DeviceAssignment};
+pub use topology::{open_topology, seal_topology};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.
 pub const STABLEHLO_VERSION: [i64; 3] = [1, 24, 0];

@@ -1,6 +1,6 @@
 //! Descriptions of devices, which are enough to compile for them.
 
-use ferrule_compiler_bridge::Settings;
+use ferrule_compiler_bridge::{Settings, open_topology, seal_topology};
 use ferrule_hal::Error;
 use ferrule_program::DeviceTarget;
 use pjrt_sys::*;
@@ -10,8 +10,8 @@ use crate::api::open_platform;
 use crate::device::MEMORY_KINDS;
 use crate::entry::{Handle, Shared, blob, bytes, destroy, give, lend, on, serve};
 use crate::entry::{shared_list, text};
-use crate::named_value;
 use crate::platform::{Platform, VERSION};
+use crate::{error, named_value};
 
 pub struct Topology {
     pub outline: Outline,
@@ -64,7 +64,8 @@ impl Topology {
     }
 
     fn serialize(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.outline).expect("plain data serialises")
+        let outline = postcard::to_stdvec(&self.outline).expect("plain data serialises");
+        seal_topology(&self.outline.platform, outline)
     }
 }
 
@@ -106,7 +107,7 @@ pub fn fill(api: &mut PJRT_Api) {
     serve(&mut api.PJRT_TopologyDescription_Deserialize, |args| {
         // SAFETY: the client passes that many bytes.
         let bytes = unsafe { bytes(args.serialized_topology, args.serialized_topology_size) };
-        let outline = postcard::from_bytes(bytes)
+        let outline = postcard::from_bytes(&open_topology(bytes).map_err(error::from_compiler)?)
             .map_err(|error| Error::invalid(format!("the topology is malformed: {error}")))?;
         args.topology = give(Topology::new(outline, Settings::default()));
         Ok(())

@@ -20,6 +20,7 @@ from jax._src import (
     dtypes,
     xla_bridge,
 )
+from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
 from jax._src.lax import linalg, special
 from jax._src.lax.control_flow import conditionals
@@ -197,6 +198,11 @@ def inherit_cpu_rules(platform: str, wanted: Callable[[core.Primitive], bool]) -
 
 def linalg_primitive(name: str) -> core.Primitive:
     return getattr(linalg, f"{name}_p")
+
+
+def allow_export(target: str) -> None:
+    """Promises that later releases of Ferrule read the custom call as this one does."""
+    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.add(target)
 
 
 def general_rule(primitive: core.Primitive) -> Callable[..., Any]:

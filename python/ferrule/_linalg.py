@@ -30,6 +30,7 @@ def register(platform: str) -> None:
     for name, flags in _FLAGS.items():
         primitive = _jax_private.linalg_primitive(name)
         mlir.register_lowering(primitive, _rule(name, flags), platform=platform)
+        _jax_private.allow_export(f"ferrule.{name}")
 
 
 def _rule(name: str, flags: Sequence[str]) -> Callable[..., Any]:

@@ -20,6 +20,8 @@ _AS_ON_CPU = {
     "select_and_scatter_add",
 }
 
+_THREEFRY = "ferrule.threefry2x32"
+
 _Branches = Sequence[tuple[str, ...] | None]
 
 
@@ -39,6 +41,7 @@ def register(platform: str) -> None:
     }
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, rule, platform=platform)
+    _jax_private.allow_export(_THREEFRY)
 
 
 def _threefry2x32(ctx: mlir.LoweringRuleContext, *operands: Any) -> Any:
@@ -52,7 +55,7 @@ def _threefry2x32(ctx: mlir.LoweringRuleContext, *operands: Any) -> Any:
         )
         for operand, aval in zip(operands, ctx.avals_in, strict=True)
     )
-    call = jax.ffi.ffi_lowering("ferrule.threefry2x32")
+    call = jax.ffi.ffi_lowering(_THREEFRY)
     return call(ctx.replace(avals_in=[result] * len(operands)), *operands)
 
 
