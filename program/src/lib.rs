@@ -6,6 +6,7 @@
 mod abi;
 mod executable;
 mod float_mode;
+mod gpu_features;
 mod host_call;
 mod plan;
 mod routine;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use abi::*;
 pub use executable::*;
 pub use float_mode::*;
+pub use gpu_features::*;
 pub use host_call::*;
 pub use plan::*;
 pub use routine::*;

@@ -22,7 +22,8 @@ pub struct DeviceTarget {
 pub struct ExecutableTarget {
     pub backend: Backend,
     pub format: Format,
-    /// What the code may use. CPU features have LLVM's names, such as `avx512f`.
+    /// What the code may use. CPU features have LLVM's names, such as `avx512f`; a GPU's are
+    /// those of [`crate::GpuFeatures`].
     pub features: BTreeSet<String>,
 }
 
@@ -30,6 +31,7 @@ pub struct ExecutableTarget {
 #[strum(serialize_all = "kebab-case")]
 pub enum Backend {
     Llvm,
+    Spirv,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
@@ -39,4 +41,7 @@ pub enum Format {
     ElfX86_64,
     #[strum(to_string = "elf-aarch64")]
     ElfAarch64,
+    /// A SPIR-V 1.5 module in the host's byte order.
+    #[strum(to_string = "vulkan-spirv")]
+    VulkanSpirv,
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Block, Cast, Instruction, Kernel, Op, Type, Value};
+use crate::{Block, Cast, Instruction, Kernel, Op, Type, Value, Workgroup};
 
 type Key = (Op, SmallVec<[Value; 4]>, Type);
 
@@ -37,11 +37,17 @@ pub struct Builder {
     types: Vec<Type>,
     definitions: Vec<Definition>,
     scopes: Vec<Scope>,
+    pub(crate) workgroup: Workgroup,
 }
 
 impl Default for Builder {
     fn default() -> Self {
-        Self { types: Vec::new(), definitions: Vec::new(), scopes: vec![Scope::default()] }
+        Self {
+            types: Vec::new(),
+            definitions: Vec::new(),
+            scopes: vec![Scope::default()],
+            workgroup: Workgroup::default(),
+        }
     }
 }
 
@@ -192,6 +198,6 @@ impl Builder {
     /// The kernel, less all that no store needs, with its values numbered in order.
     pub fn finish(mut self) -> Kernel {
         let body = self.close(&[]).block;
-        crate::prune::prune(Kernel { types: self.types, body })
+        crate::prune::prune(Kernel { types: self.types, body, workgroup: self.workgroup })
     }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::{GpuOp, Workgroup};
+
 /// Integers have no sign; operations do. `F16` is only moved and cast, and `Bool` is never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -17,6 +19,11 @@ pub enum Scalar {
     F32,
     F64,
     Pointer,
+    /// Matrices that a GPU's subgroup holds together, in the shape that the target names: factors
+    /// of M × K and K × N `f16`s, and a sum of M × N `f32`s. Only tile instructions compute on them.
+    LeftTile,
+    RightTile,
+    SumTile,
 }
 
 impl Scalar {
@@ -24,14 +31,18 @@ impl Scalar {
         match self {
             Self::Bool => 1,
             Self::I8 => 8,
-            Self::I16 | Self::F16 => 16,
-            Self::I32 | Self::F32 => 32,
+            Self::I16 | Self::F16 | Self::LeftTile | Self::RightTile => 16,
+            Self::I32 | Self::F32 | Self::SumTile => 32,
             Self::I64 | Self::F64 | Self::Pointer => 64,
         }
     }
 
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    pub fn is_tile(self) -> bool {
+        matches!(self, Self::LeftTile | Self::RightTile | Self::SumTile)
     }
 
     /// The integer of as many bits.
@@ -223,6 +234,8 @@ pub enum Op {
     /// Operands: an address, element offsets, and the value. Lanes are written in rising order.
     Scatter,
 
+    Gpu(GpuOp),
+
     /// Runs its block at least once. The operands are the block's first arguments. The block gives
     /// whether to run again, then its next arguments, which after the last run are the results.
     Loop(Box<Block>),
@@ -251,6 +264,7 @@ pub struct Kernel {
     /// The type of each value.
     pub types: Vec<Type>,
     pub body: Block,
+    pub workgroup: Workgroup,
 }
 
 impl Op {

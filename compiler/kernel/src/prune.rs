@@ -13,11 +13,12 @@ pub(crate) fn prune(mut kernel: Kernel) -> Kernel {
         numbers: vec![Value(0); count],
     };
     sweep.block(&mut kernel.body);
-    Kernel { types: sweep.types, body: kernel.body }
+    Kernel { types: sweep.types, ..kernel }
 }
 
 fn writes(instruction: &Instruction) -> bool {
     matches!(instruction.op, Op::Store | Op::Scatter)
+        || matches!(instruction.op, Op::Gpu(op) if op.has_effect())
         || instruction.op.blocks().iter().flat_map(|block| &block.instructions).any(writes)
 }
 

@@ -3,11 +3,15 @@
 //! - Each value is defined once, and used only later in its own block or in one inside it.
 //! - A vector has a power of two of lanes, at most [`MOST_LANES`], and no pointers.
 //! - Operands, results and blocks have the types that their instruction demands.
+//! - Only a kernel with invocations has GPU instructions, and they fit its shared arrays.
 
-use crate::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};
+use crate::{
+    Binary, Block, Cast, GpuOp, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value,
+};
 
 const MOST_LANES: usize = 1024;
 const BOOL: Type = Type { scalar: Scalar::Bool, lanes: 1 };
+const WORD: Type = Type { scalar: Scalar::I32, lanes: 1 };
 const INDEX: Type = Type { scalar: Scalar::I64, lanes: 1 };
 const POINTER: Type = Type { scalar: Scalar::Pointer, lanes: 1 };
 
@@ -46,7 +50,8 @@ impl Verifier<'_> {
                 return Err(format!("{value} is defined twice"));
             }
             let ty = self.kernel.ty(value);
-            let most = if ty.scalar == Scalar::Pointer { 1 } else { MOST_LANES };
+            let most =
+                if ty.scalar == Scalar::Pointer || ty.scalar.is_tile() { 1 } else { MOST_LANES };
             let is_valid = ty.lanes.is_power_of_two() && ty.lanes <= most;
             is_valid.then_some(ty).ok_or(format!("there is no type {ty}"))
         };
@@ -93,6 +98,9 @@ impl Verifier<'_> {
                 operands == [BOOL]
                     && blocks.iter().all(|(taken, given)| taken.is_empty() && *given == results)
             }
+            (&Op::Gpu(op), ..) => is_gpu_instruction(self.kernel, op, &operands, &results),
+            (Op::Constant(0), _, [Type { scalar: Scalar::SumTile, .. }]) => operands.is_empty(),
+            _ if operands.iter().chain(&results).any(|ty| ty.scalar.is_tile()) => false,
             (Op::Store | Op::Scatter, _, []) => is_write(op, &operands),
             (_, _, &[result]) => is_computation(op, &operands, result),
             _ => false,
@@ -129,6 +137,39 @@ fn is_write(op: &Op, operands: &[Type]) -> bool {
         }
         _ => false,
     }
+}
+
+fn is_gpu_instruction(kernel: &Kernel, op: GpuOp, operands: &[Type], results: &[Type]) -> bool {
+    use Scalar::{F16, F32, LeftTile, RightTile, SumTile};
+    let is_number = |ty: Type| is_integer(ty) || ty.scalar.is_float();
+    let holds = |array: usize, scalar| {
+        kernel.workgroup.shared.get(array).is_some_and(|array| array.scalar == scalar)
+    };
+    let fits = match (op, operands, results) {
+        (GpuOp::Invocation, [], [WORD]) | (GpuOp::Barrier, [], []) => true,
+        (GpuOp::MultiplyAdd, _, &[result]) => is_computation(&Op::Fma, operands, result),
+        (GpuOp::SharedLoad(array), [WORD], &[ty])
+        | (GpuOp::SharedStore(array), &[WORD, ty], []) => is_number(ty) && holds(array, ty.scalar),
+        (GpuOp::SubgroupShuffle | GpuOp::SubgroupShuffleXor, &[x, WORD], &[result]) => {
+            x == result && (is_number(x) || x.scalar == Scalar::Bool)
+        }
+        (GpuOp::Atomic(op), &[POINTER, x], []) => x.lanes == 1 && is_number(x) && takes(op, x),
+        (GpuOp::CompareExchange, &[POINTER, x, y], &[result]) => {
+            x == result && y == result && x.lanes == 1 && is_integer(x)
+        }
+        (GpuOp::TileLoad(array), [WORD, WORD], [tile]) => {
+            tile.scalar.is_tile() && holds(array, if tile.scalar == SumTile { F32 } else { F16 })
+        }
+        (GpuOp::TileStore(array), [WORD, WORD, sum], []) => {
+            sum.scalar == SumTile && holds(array, F32)
+        }
+        (GpuOp::TileMultiply, [left, right, sum], [result]) => {
+            [left, right, sum, result].map(|ty| ty.scalar)
+                == [LeftTile, RightTile, SumTile, SumTile]
+        }
+        _ => false,
+    };
+    fits && kernel.workgroup.invocations > 0
 }
 
 fn is_cast(cast: Cast, from: Type, to: Type) -> bool {

@@ -27,6 +27,8 @@ pub enum Effort {
 pub enum Error {
     #[error("code for {format} needs the processor feature {feature}")]
     MissingFeature { format: Format, feature: &'static str },
+    #[error("LLVM makes no code for {0}")]
+    Format(Format),
     #[error("LLVM failed: {0}")]
     Llvm(String),
 }
@@ -42,7 +44,7 @@ pub fn compile(
     let register_bits = match target.format {
         Format::ElfX86_64 if has_avx512 => 512,
         Format::ElfX86_64 => 256,
-        Format::ElfAarch64 => 128,
+        _ => 128,
     };
     let kernel =
         kernel.legalized(Capabilities { register_bits, has_optional_instructions: has_avx512 });

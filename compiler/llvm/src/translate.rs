@@ -156,6 +156,7 @@ impl<'a> Translator<'a> {
             Op::Pin => x(0),
             Op::Load { .. } => f.read(&self.access(ty, &operands[..1], operands.get(1))),
             Op::Gather { .. } => f.read(&self.access(ty, &operands[..2], operands.get(2))),
+            Op::Gpu(_) => unreachable!("a CPU kernel has no invocations"),
             Op::Store | Op::Scatter | Op::Loop(_) | Op::If(_) => {
                 unreachable!("`block` spells what has no single result")
             }

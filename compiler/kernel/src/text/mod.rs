@@ -11,7 +11,8 @@
 //! ```
 //!
 //! A block's arguments follow its opening brace, and its results its closing one. A `#` starts a
-//! comment.
+//! comment. A GPU kernel opens with a line such as `invocations 64`, and one such as
+//! `shared f32 256` for each shared array.
 
 mod parse;
 mod print;

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Block, Instruction, Kernel, Op, Scalar, Type, Value};
+use crate::{Block, GpuOp, Instruction, Kernel, Op, Scalar, SharedArray, Type, Value, Workgroup};
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
@@ -19,11 +19,17 @@ impl FromStr for Kernel {
     type Err = ParseError;
 
     fn from_str(text: &str) -> std::result::Result<Self, ParseError> {
-        let mut parser =
-            Parser { lines: text.lines(), line: 0, types: Vec::new(), names: FxHashMap::default() };
+        let mut parser = Parser {
+            lines: text.lines(),
+            line: 0,
+            types: Vec::new(),
+            names: FxHashMap::default(),
+            workgroup: Workgroup::default(),
+        };
         match parser.instructions() {
             Ok((instructions, None)) => {
-                Ok(Self { types: parser.types, body: Block { instructions, ..Block::default() } })
+                let body = Block { instructions, ..Block::default() };
+                Ok(Self { types: parser.types, body, workgroup: parser.workgroup })
             }
             Ok(_) => Err("no block is open".to_owned()),
             Err(message) => Err(message),
@@ -76,18 +82,33 @@ fn op(words: &[&str], result: Option<Type>, blocks: Vec<Block>) -> Result<Op> {
         }
         (["load"] | ["load", "invariant"], _) => Op::Load { invariant: words.len() == 2 },
         (["gather"] | ["gather", "invariant"], _) => Op::Gather { invariant: words.len() == 2 },
+        (["shared_load", array], _) => Op::Gpu(GpuOp::SharedLoad(parse(array, "an index")?)),
+        (["shared_store", array], _) => Op::Gpu(GpuOp::SharedStore(parse(array, "an index")?)),
+        (["tile_load", array], _) => Op::Gpu(GpuOp::TileLoad(parse(array, "an index")?)),
+        (["tile_store", array], _) => Op::Gpu(GpuOp::TileStore(parse(array, "an index")?)),
+        (["atomic", op], _) => Op::Gpu(GpuOp::Atomic(parse(op, "an operation")?)),
         (&[name], _) => plain_op(name).ok_or_else(unknown)?,
         _ => return Err(unknown()),
     })
 }
 
 fn plain_op(name: &str) -> Option<Op> {
-    use Op::*;
+    use {GpuOp::*, Op::*};
+    let gpu = [
+        Invocation,
+        MultiplyAdd,
+        Barrier,
+        SubgroupShuffle,
+        SubgroupShuffleXor,
+        CompareExchange,
+        TileMultiply,
+    ];
     let plain = [
         LaneIndex, Scratch, Workgroup, Select, Fma, Splat, Extract, Any, Offset, Pin, Store,
         Scatter,
     ];
     (plain.into_iter().find(|op| <&str>::from(op) == name))
+        .or(gpu.into_iter().find(|op| <&str>::from(op) == name).map(Gpu))
         .or(name.parse().ok().map(Unary))
         .or(name.parse().ok().map(Binary))
         .or(name.parse().ok().map(Compare))
@@ -106,6 +127,7 @@ struct Parser<'a> {
     line: usize,
     types: Vec<Type>,
     names: FxHashMap<&'a str, Value>,
+    workgroup: Workgroup,
 }
 
 impl<'a> Parser<'a> {
@@ -132,6 +154,11 @@ impl<'a> Parser<'a> {
                 line.split_whitespace().take_while(|w| !w.starts_with('#')).collect();
             match words[..] {
                 [] => {}
+                ["invocations", count] => self.workgroup.invocations = parse(count, "a count")?,
+                ["shared", scalar, length] => self.workgroup.shared.push(SharedArray {
+                    scalar: parse(scalar, "a type")?,
+                    length: parse(length, "a count")?,
+                }),
                 ["}", ref rest @ ..] => return Ok((instructions, Some(rest.to_vec()))),
                 _ => instructions.push(self.instruction(&words)?),
             }

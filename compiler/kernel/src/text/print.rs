@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{Block, Kernel, Op, Scalar, Type, Value};
+use crate::{Block, GpuOp, Kernel, Op, Scalar, Type, Value};
 
 impl Display for Type {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -21,6 +21,12 @@ impl Display for Value {
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.workgroup.invocations > 0 {
+            writeln!(f, "invocations {}", self.workgroup.invocations)?;
+        }
+        for array in &self.workgroup.shared {
+            writeln!(f, "shared {} {}", array.scalar, array.length)?;
+        }
         self.write_block(f, &self.body, 0)
     }
 }
@@ -40,6 +46,18 @@ fn write_constant(f: &mut Formatter<'_>, scalar: Scalar, bits: u64) -> fmt::Resu
     }
 }
 
+fn write_gpu_op(f: &mut Formatter<'_>, op: GpuOp) -> fmt::Result {
+    use GpuOp::*;
+    f.write_str(op.into())?;
+    match op {
+        SharedLoad(array) | SharedStore(array) | TileLoad(array) | TileStore(array) => {
+            write!(f, " {array}")
+        }
+        Atomic(op) => write!(f, " {op}"),
+        _ => Ok(()),
+    }
+}
+
 impl Kernel {
     fn write_op(&self, f: &mut Formatter<'_>, op: &Op, results: &[Value]) -> fmt::Result {
         let name: &str = op.into();
@@ -48,6 +66,7 @@ impl Kernel {
             Op::Unary(op) => op.fmt(f),
             Op::Binary(op) => op.fmt(f),
             Op::Compare(predicate) => predicate.fmt(f),
+            Op::Gpu(op) => write_gpu_op(f, *op),
             Op::Cast(cast) => write!(f, "{name} {cast}"),
             Op::Binding(index) | Op::PushConstant(index) => write!(f, "{name} {index}"),
             Op::Table(words) => f.write_str(name).and_then(|()| write_all(f, words)),

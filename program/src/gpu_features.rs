@@ -1,0 +1,75 @@
+//! The features of a GPU's executable target, and their names.
+
+use std::collections::BTreeSet;
+
+use strum::IntoEnumIterator;
+
+/// What only some GPUs have. Code generators do without each, but for `Float64` and `Int64Atomics`.
+///
+/// Every Vulkan device that runs Ferrule has version 1.2, `bufferDeviceAddress`, `shaderInt64` and
+/// `vulkanMemoryModel`. A flag stands for the Vulkan features and properties named beside it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::EnumIter,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GpuFlag {
+    /// `shaderFloat64`.
+    Float64,
+    /// `shaderFloat16` and `shaderRoundingModeRTEFloat16`, `shaderDenormPreserveFloat16` and
+    /// `shaderSignedZeroInfNanPreserveFloat16`.
+    Float16,
+    /// `storageBuffer8BitAccess`.
+    Storage8,
+    /// `storageBuffer16BitAccess`.
+    Storage16,
+    /// `shaderBufferInt64Atomics`.
+    Int64Atomics,
+    /// `shaderBufferFloat32AtomicAdd`.
+    Float32AtomicAdd,
+    /// `shaderFmaFloat32` and, with `Float64`, `shaderFmaFloat64`, of `VK_KHR_shader_fma`.
+    ExactFma,
+    /// The driver is known to round GLSL's `Fma` once, as those of hardware do and lavapipe may not.
+    FusedFma,
+    /// `shaderDenormFlushToZeroFloat32`, with a `denormBehaviorIndependence` other than none.
+    FlushDenormals32,
+    /// `shaderDenormFlushToZeroFloat64`, with a `denormBehaviorIndependence` of all.
+    FlushDenormals64,
+    /// `shaderSignedZeroInfNanPreserveFloat32`.
+    PreserveSpecials32,
+    /// `shaderSignedZeroInfNanPreserveFloat64`.
+    PreserveSpecials64,
+}
+
+/// [`crate::ExecutableTarget::features`] as a GPU has them. The default is the portable target.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GpuFeatures {
+    pub flags: BTreeSet<GpuFlag>,
+    /// Named `subgroup-32`. Kernels may shuffle, and the driver runs them all on full subgroups of
+    /// just this size.
+    pub subgroup_size: Option<usize>,
+    /// Named `tile-16x8x16`. The M, N and K of a subgroup's cooperative matrices that add a product
+    /// of `f16`s to `f32`s. Comes with `Float16` and a subgroup size.
+    pub tile: Option<[usize; 3]>,
+}
+
+impl GpuFeatures {
+    pub fn has(&self, flag: GpuFlag) -> bool {
+        self.flags.contains(&flag)
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let subgroup = self.subgroup_size.map(|size| format!("subgroup-{size}"));
+        let tile = self.tile.map(|[m, n, k]| format!("tile-{m}x{n}x{k}"));
+        self.flags.iter().map(GpuFlag::to_string).chain(subgroup).chain(tile).collect()
+    }
+
+    pub fn from_names(names: &BTreeSet<String>) -> Self {
+        let after = |prefix| names.iter().find_map(|name| name.strip_prefix(prefix));
+        let sides = |text: &str| text.split('x').map(str::parse).collect::<Result<Vec<_>, _>>();
+        Self {
+            flags: GpuFlag::iter().filter(|flag| names.contains(&flag.to_string())).collect(),
+            subgroup_size: after("subgroup-").and_then(|size| size.parse().ok()),
+            tile: after("tile-").and_then(|text| sides(text).ok()?.try_into().ok()),
+        }
+    }
+}
