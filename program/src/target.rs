@@ -13,8 +13,26 @@ pub struct DeviceTarget {
     pub concurrency: usize,
     /// The cache that one running workgroup has to itself.
     pub cache_bytes: usize,
+    /// Present if a workgroup is many invocations, which selects the GPU family of schedules.
+    pub gpu: Option<GpuLimits>,
     /// A program gets a variant for each, in this order of preference.
     pub executable_targets: Vec<ExecutableTarget>,
+}
+
+/// What a GPU allows a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GpuLimits {
+    /// A power of two. The driver runs every kernel in full subgroups of exactly this many
+    /// neighbouring invocations, and kernels' workgroups are a multiple of it. It is 1 where the
+    /// driver cannot promise that, or subgroups cannot shuffle.
+    pub subgroup_size: usize,
+    /// The most invocations in a workgroup.
+    pub workgroup_size: usize,
+    /// The most memory that the invocations of a workgroup can share.
+    pub shared_bytes: usize,
+    /// The most trips that all the loops of one invocation may take together, on a device that
+    /// ends them early beyond that.
+    pub loop_trips: Option<u64>,
 }
 
 /// A code generator's view of a device.

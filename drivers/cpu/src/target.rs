@@ -59,6 +59,7 @@ pub fn host(concurrency: usize, cap: Option<Isa>, portable: bool) -> Result<Devi
         device: "cpu".into(),
         concurrency,
         cache_bytes: if cache_bytes > 0 { cache_bytes as usize } else { USUAL_CACHE_BYTES },
+        gpu: None,
         executable_targets: executable_targets(detect(), cap, portable)?,
     })
 }
