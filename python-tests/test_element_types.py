@@ -8,6 +8,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+from jaxlib.mlir.dialects import stablehlo
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning"
@@ -171,6 +174,17 @@ COMPLEX_FUNCTIONS = {
 }
 
 
+def whole(name, op):
+    """StableHLO's own operation, where JAX would write it out in real arithmetic."""
+    primitive = Primitive(name)
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, lambda _, x: [op(x)])
+    return primitive.bind
+
+
+WHOLE = {"sin": whole("sine", stablehlo.sine), "cos": whole("cosine", stablehlo.cosine)}
+
+
 def complex_grid(real, imaginary, dtype):
     return np.array(
         list(itertools.starmap(complex, itertools.product(real, imaginary))), dtype
@@ -198,7 +212,7 @@ def test_complex_accuracy(name, dtype):
     parts = [sign * float(size) for size in sizes for sign in (1, -1)]
     z = complex_grid(parts, parts, dtype)
     args = (z, np.random.default_rng(0).permutation(z)) if name == "div" else (z,)
-    [actual] = run(getattr(lax, name), *args)
+    [actual] = run(WHOLE.get(name, getattr(lax, name)), *args)
     exact = COMPLEX_FUNCTIONS[name](*(x.astype(np.clongdouble) for x in args))
     fits = np.isfinite(exact.astype(dtype)) & (abs(exact) > info.tiny / info.eps)
     error = np.where(fits, abs(actual - exact) / abs(exact), 0)
