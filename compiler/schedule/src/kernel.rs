@@ -5,7 +5,8 @@ use std::fmt;
 use ferrule_kernel::Kernel;
 use ferrule_program::{DeviceTarget, ExecutableTarget};
 
-use crate::cpu::{self, Group, Machine};
+use crate::cpu::{self, Machine};
+use crate::group::{self, Group};
 
 /// Equal specifications give equal code, so they serve as the key of a cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +38,7 @@ impl KernelSpec {
 
     /// A rough measure of its code.
     pub fn size(&self) -> u32 {
-        self.group.body.tasks.iter().map(cpu::code).sum()
+        self.group.body.tasks.iter().map(group::code).sum()
     }
 
     /// A rough time for all its dispatches in one run of its program.

@@ -4,12 +4,15 @@
 
 mod cpu;
 mod elementwise;
+mod emit;
 mod fusion;
+mod group;
 mod kernel;
 mod memory;
 mod nest;
 mod plan;
 mod task;
+mod tiling;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -52,7 +55,7 @@ pub fn schedule(
     observe("fused", &block);
     cpu::prepare(&mut block, &mut buffers, machine);
     memory::coalesce(&mut block, &mut buffers);
-    cpu::group(&mut block, &buffers, machine);
+    group::group(&mut block, &buffers, machine);
     observe("grouped", &block);
     let (plan, kernels) = plan::plan(&block, &buffers, machine.cache_bytes);
     Scheduled { plan, constants: buffers.constants, kernels }

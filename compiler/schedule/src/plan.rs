@@ -4,7 +4,7 @@ use ferrule_program::{Binding, Dispatch, Plan, Region, Slot, Step};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::cpu::Group;
+use crate::group::Group;
 use crate::kernel::{Home, KernelBuffer, KernelSpec};
 use crate::memory::{Arena, lay_out};
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};

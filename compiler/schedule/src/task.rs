@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrule_program::{HostCall, Routine, Storage, TensorType};
 use itertools::Itertools;
 
-use crate::cpu::Group;
+use crate::group::Group;
 use crate::nest::Nest;
 
 /// Untyped memory whose place is not yet chosen.

@@ -2,7 +2,7 @@
 //!
 //! One general schedule serves every nest; a contraction is a fold whose loads are reused, which
 //! earns it a register tile and packed operands. [`prepare`] picks each nest's vector loop and
-//! rewrites nests to suit it, [`group`] runs neighbouring nests tile by tile, and [`emit`] orders
+//! rewrites nests to suit it, grouping runs neighbouring nests tile by tile, and [`emit`] orders
 //! a group's loops and writes its kernel.
 
 mod emit;
@@ -16,6 +16,5 @@ mod tiling;
 mod vectorize;
 
 pub use emit::emit;
-pub use group::{Group, code, group};
 pub use machine::Machine;
 pub use prepare::prepare;

@@ -1,20 +1,14 @@
-//! Cuts the nests of a group into tiles, and estimates which cut is fastest.
-//!
-//! A nest's *rows* are the points of its leading parallel loops. Nests can run tile by tile, with
-//! no barrier between them, if each row of one touches only the same row of what another writes.
+//! Estimates which cut of a group's nests into tiles is fastest.
 
-use std::fmt;
-
-use ferrule_graph::Elementwise;
-use ferrule_kernel::{Atom, Index, Symbol};
 use itertools::Itertools;
 use num_integer::Integer;
 use smallvec::SmallVec;
 
 use super::Machine;
 use super::vectorize::Analysis;
-use crate::nest::{Access, LoopSet, Nest, Role, TermId, TermKind};
+use crate::nest::Nest;
 use crate::task::{Buffer, Buffers};
+use crate::tiling::{Cut, Tiling, Touch, finest_rows, leading_loops, touches};
 
 /// Waking the other workers and waiting for them.
 const FORK_NANOSECONDS: f64 = 700.0;
@@ -22,65 +16,6 @@ const MOST_TILES: usize = 1 << 14;
 /// Nanoseconds for a byte from a core's own cache, and from beyond it.
 const NEAR: f64 = 0.008;
 const FAR: f64 = 0.025;
-
-/// `outer` runs of `rows` rows, each run cut into tiles of `per_tile` rows or fewer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tiling {
-    pub outer: usize,
-    pub rows: usize,
-    pub per_tile: usize,
-}
-
-/// The loops of a nest that are cut, each with its number of pieces.
-pub type Cut = SmallVec<[(usize, usize); 3]>;
-
-impl Tiling {
-    pub const WHOLE: Self = Self::even(1);
-
-    const fn even(tiles: usize) -> Self {
-        Self { outer: tiles, rows: 1, per_tile: 1 }
-    }
-
-    pub fn total_rows(self) -> usize {
-        self.outer * self.rows
-    }
-
-    pub fn tiles(self) -> usize {
-        self.outer * self.rows.div_ceil(self.per_tile)
-    }
-
-    /// One tile's share of a buffer that is divided by rows.
-    pub fn share(self, bytes: usize) -> usize {
-        bytes / self.total_rows() * self.per_tile
-    }
-
-    /// How the loops of `leading`, pairs of an id and an extent, are cut, if they can be.
-    pub fn cut(self, leading: impl IntoIterator<Item = (usize, usize)>) -> Option<Cut> {
-        let (mut cut, mut left) = (Cut::new(), self.total_rows());
-        for (id, extent) in leading {
-            if left == 1 {
-                break;
-            }
-            let pieces = extent.min(left);
-            if !extent.max(left).is_multiple_of(pieces) {
-                return None;
-            }
-            cut.push((id, pieces));
-            left /= pieces;
-        }
-        (left == 1 && cut.last().is_none_or(|last| last.1.is_multiple_of(self.rows))).then_some(cut)
-    }
-}
-
-impl fmt::Display for Tiling {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "in {} tiles of {} rows", self.tiles(), self.per_tile)
-    }
-}
-
-pub fn leading_loops(nest: &Nest) -> impl Iterator<Item = (usize, usize)> + '_ {
-    nest.loops_with(Role::Parallel).map(|id| (id, nest.loops[id].extent))
-}
 
 /// What tiling needs to know of one task.
 #[derive(Default)]
@@ -93,15 +28,6 @@ pub struct Profile {
     touches: Vec<Touch>,
 }
 
-struct Touch {
-    buffer: Buffer,
-    is_write: bool,
-    bytes: f64,
-    loops: LoopSet,
-    /// The most rows that each stay within their own share of the buffer.
-    local_rows: usize,
-}
-
 impl Profile {
     /// A task that cannot be cut.
     pub fn serial(nanoseconds: f64) -> Self {
@@ -110,22 +36,6 @@ impl Profile {
 
     pub fn new(nest: &Nest, buffers: &Buffers, machine: Machine) -> Self {
         let analysis = Analysis::new(nest, machine);
-        let mut touches: Vec<Touch> = Vec::new();
-        for access in nest.accesses() {
-            let (buffer, loops) = (access.place.buffer, analysis.loops_of(access));
-            let bytes = (nest.points_of(loops) * access.element.bytes() as f64)
-                .min(buffers.bytes(buffer) as f64);
-            let local_rows =
-                local_rows(nest, access, buffers.bytes(buffer) / access.element.bytes());
-            let is_write = access.load.is_none();
-            match touches.iter_mut().find(|touch| touch.buffer == buffer) {
-                Some(touch) => {
-                    touch.is_write |= is_write;
-                    touch.local_rows = touch.local_rows.gcd(&local_rows);
-                }
-                None => touches.push(Touch { buffer, is_write, bytes, loops, local_rows }),
-            }
-        }
         let is_contraction = nest.vector_loop.is_some_and(|vector| analysis.is_contraction(vector));
         let mut granules = Vec::new();
         if let Some(vector) = nest.vector_loop {
@@ -149,7 +59,7 @@ impl Profile {
             leading: leading_loops(nest).collect(),
             granules,
             is_contraction,
-            touches,
+            touches: touches(nest, &analysis.dependence, buffers),
         }
     }
 
@@ -168,66 +78,16 @@ impl Profile {
     }
 }
 
-fn local_rows(nest: &Nest, access: Access, count: usize) -> usize {
-    let (mut rest, mut share, mut rows) = (access.place.offset.clone(), count, 1);
-    let guard = access.load.and_then(|id| match nest.terms[id].kind {
-        TermKind::Load { guard, .. } => guard,
-        _ => None,
-    });
-    for (id, extent) in leading_loops(nest) {
-        if !share.is_multiple_of(extent) {
-            break;
-        }
-        share /= extent;
-        rest = rest - nest.counter(id) * share as i64;
-        if narrowed(nest, rest.clone(), guard).is_within(share as i64) != Some(true) {
-            break;
-        }
-        rows *= extent;
-    }
-    rows
-}
-
-/// An index over only the points at which a guard can hold.
-fn narrowed(nest: &Nest, index: Index, guard: Option<TermId>) -> Index {
-    match guard.map(|id| &nest.terms[id].kind) {
-        Some(TermKind::Apply(Elementwise::And, both)) => {
-            both.iter().fold(index, |index, &id| narrowed(nest, index, Some(id)))
-        }
-        Some(TermKind::Within(tested, limit)) => {
-            let &[(Atom::Symbol { symbol, extent }, 1)] = tested.terms() else { return index };
-            let (low, high) =
-                ((-tested.constant()).max(0), (limit - tested.constant()).min(extent));
-            let narrow = Index::symbol(Symbol::Lane, (high - low).max(1) as usize) + low;
-            let narrow = narrow.substitute(&mut |_, extent| Some(Index::symbol(symbol, extent)));
-            index.substitute(&mut |other, length| {
-                (other == symbol && length as i64 == extent).then(|| narrow.clone())
-            })
-        }
-        _ => index,
-    }
-}
-
 /// The fastest tiling of some tasks, and its time.
 pub fn best_tiling(profiles: &[&Profile], machine: Machine) -> (Tiling, f64) {
     let whole = (Tiling::WHOLE, time(profiles, Tiling::WHOLE, machine).expect("nothing is cut"));
     if whole.1 < 2.0 * FORK_NANOSECONDS {
         return whole;
     }
-    let mut finest = profiles
-        .iter()
-        .map(|p| p.leading.iter().map(|each| each.1).product::<usize>())
-        .fold(0, |a, b| a.gcd(&b));
-    for touches in profiles
-        .iter()
-        .flat_map(|profile| &profile.touches)
-        .into_group_map_by(|touch| touch.buffer)
-        .values()
-    {
-        if touches.len() > 1 && touches.iter().any(|touch| touch.is_write) {
-            finest = touches.iter().fold(finest, |rows, touch| rows.gcd(&touch.local_rows));
-        }
-    }
+    let finest = finest_rows(
+        profiles.iter().map(|profile| profile.leading.iter().map(|each| each.1).product()),
+        profiles.iter().flat_map(|profile| &profile.touches),
+    );
     let candidates =
         divisors(finest).into_iter().map(Tiling::even).chain(ragged(&profiles[0].leading, finest));
     let timed = candidates.filter_map(|tiling| Some((tiling, time(profiles, tiling, machine)?)));

@@ -25,10 +25,7 @@ impl<'a> Analysis<'a> {
     }
 
     pub fn loops_of(&self, access: Access) -> LoopSet {
-        access.load.map_or_else(
-            || self.dependence.of_index(&access.place.offset),
-            |id| self.dependence.of_term(id),
-        )
+        self.dependence.of_access(access)
     }
 
     pub fn varies(&self, access: Access, id: usize) -> bool {

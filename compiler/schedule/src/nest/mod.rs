@@ -3,6 +3,7 @@
 //! A nest says what to compute at each point of an iteration space, and nothing of how to walk it.
 
 mod reshape;
+mod split;
 mod text;
 
 use ferrule_graph::{ElementType, Elementwise, Region};
@@ -308,6 +309,10 @@ impl Dependence {
 
     pub fn of_index(&self, index: &Index) -> LoopSet {
         loops_of(index, |id| self.0[id])
+    }
+
+    pub fn of_access(&self, access: Access) -> LoopSet {
+        access.load.map_or_else(|| self.of_index(&access.place.offset), |id| self.of_term(id))
     }
 
     /// The constant distance between the places at neighbouring points of a loop, if there is one.

@@ -1,15 +1,13 @@
 //! Writes a fold: accumulators in registers for each unrolled point of the parallel loops.
 
-use ferrule_graph::{Elementwise, Graph};
 use ferrule_kernel::Value;
 use itertools::Itertools;
 
 use super::index;
 use super::memory::PendingStore;
-use super::nest::{Instance, NestEmitter};
-use crate::elementwise::{self, register_scalar};
-use crate::fusion::evaluate_combiner;
-use crate::nest::{Fold, Role, TermKind};
+use super::nest::NestEmitter;
+use crate::emit::{Instance, TermEmitter};
+use crate::nest::{Fold, Role};
 
 impl NestEmitter<'_, '_> {
     fn is_across_lanes(&self) -> bool {
@@ -52,31 +50,8 @@ impl NestEmitter<'_, '_> {
         }
     }
 
-    fn combine(&mut self, combiner: &Graph, old: &[Value], new: &[Value]) -> Vec<Value> {
-        let b = self.b();
-        let lanes = b.ty(old[0]).lanes;
-        let combined =
-            evaluate_combiner(combiner, &[old, new].concat(), |op, element, operands| match op {
-                Ok(op) => elementwise::emit(b, op, element, operands),
-                Err(bits) => b.constant(register_scalar(element).lanes(1), bits),
-            });
-        combined.into_iter().map(|value| b.splat(value, lanes)).collect()
-    }
-
     fn accumulate(&mut self, fold: &Fold, totals: &[Value], instance: &mut Instance) -> Vec<Value> {
-        let input = &self.nest.terms[fold.inputs[0]];
-        let is_sum =
-            fold.combiner.as_monoid() == Some(Elementwise::Add) && input.element.is_float();
-        let next = match &input.kind {
-            TermKind::Apply(Elementwise::Mul, factors) if is_sum => {
-                let (x, y) = (self.term(factors[0], instance), self.term(factors[1], instance));
-                vec![self.b().fma(x, y, totals[0])]
-            }
-            _ => {
-                let inputs = fold.inputs.iter().map(|&id| self.term(id, instance)).collect_vec();
-                self.combine(&fold.combiner, totals, &inputs)
-            }
-        };
+        let next = self.fold_point(fold, totals, instance);
         match self.mask().filter(|_| self.is_across_lanes()) {
             Some(mask) => next
                 .iter()

@@ -4,10 +4,11 @@ use ferrule_graph::ElementType;
 use ferrule_kernel::{Atom, Cast, Index, Predicate, Scalar, Symbol, Type, Value};
 use itertools::Itertools;
 
-use super::nest::{Instance, NestEmitter};
+use super::nest::NestEmitter;
 use super::{index, shuffle};
 use crate::cpu::vectorize::SHUFFLED_STRIDE;
 use crate::elementwise::storage_scalar;
+use crate::emit::{Instance, TaskEmitter, TermEmitter};
 use crate::kernel::Home;
 use crate::nest::Place;
 use crate::task::Buffer;

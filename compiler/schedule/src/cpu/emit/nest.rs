@@ -1,30 +1,24 @@
 //! Writes one nest: its loops, and its terms at each unrolled point.
 
-use ferrule_kernel::{Binary, Builder, Cast, Index, Predicate, Scalar, Symbol, Value};
+use ferrule_graph::ElementType;
+use ferrule_kernel::{Binary, Builder, Index, Predicate, Symbol, Value};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::memory::PendingStore;
 use super::{Emitter, index};
 use crate::cpu::loop_order::{Level, LoopOrder};
-use crate::cpu::tiling::leading_loops;
 use crate::cpu::vectorize::Analysis;
-use crate::elementwise::{self, register_scalar};
-use crate::nest::{Dependence, Nest, Role, TermId, TermKind};
+use crate::emit::{Instance, TermEmitter};
+use crate::nest::{Dependence, Nest, Place, Role};
 use crate::task::Buffer;
+use crate::tiling::leading_loops;
 
 /// The part of a loop that the code being written covers.
 #[derive(Clone)]
 pub(super) struct Span {
     pub start: Index,
     pub count: usize,
-}
-
-/// One point of an unrolled body; along the vector loop, one vector of points.
-pub(super) struct Instance {
-    /// How far into each span it lies.
-    pub position: Vec<usize>,
-    values: Vec<Option<Value>>,
 }
 
 pub(super) struct NestEmitter<'a, 'k> {
@@ -94,10 +88,6 @@ impl Emitter<'_> {
 }
 
 impl<'a, 'k> NestEmitter<'a, 'k> {
-    pub fn b(&mut self) -> &mut Builder {
-        &mut self.kernel.b
-    }
-
     pub fn levels(
         &mut self,
         levels: &[Level],
@@ -150,15 +140,6 @@ impl<'a, 'k> NestEmitter<'a, 'k> {
         carried
     }
 
-    /// The lanes of the vectors being written. A fold's accumulators keep theirs through a tail.
-    pub fn lanes(&self) -> usize {
-        match self.nest.vector_loop {
-            Some(id) if self.nest.loops[id].role == Role::Reduced => self.order.lanes,
-            Some(id) => self.spans[id].count.next_power_of_two(),
-            None => 1,
-        }
-    }
-
     /// How many lanes may be in use.
     pub fn used_lanes(&self) -> usize {
         self.nest.vector_loop.map_or(1, |id| self.spans[id].count)
@@ -186,10 +167,6 @@ impl<'a, 'k> NestEmitter<'a, 'k> {
         (0..self.spans.len()).map(range).multi_cartesian_product().collect()
     }
 
-    pub fn instance(&self, position: Vec<usize>) -> Instance {
-        Instance { position, values: vec![None; self.nest.terms.len()] }
-    }
-
     fn map(&mut self) {
         let mut stores = Vec::new();
         for position in self.positions(&vec![0; self.spans.len()], |_| true) {
@@ -212,70 +189,41 @@ impl<'a, 'k> NestEmitter<'a, 'k> {
             ));
         }
     }
+}
 
-    /// An index of the nest, in terms of kernel values.
-    pub fn resolve(&mut self, index: &Index, instance: &mut Instance) -> Index {
-        index.substitute(&mut |symbol, extent| match symbol {
-            Symbol::Loop(id) if Some(id) == self.nest.vector_loop => Some(
-                self.spans[id].start.clone() + Index::symbol(Symbol::Lane, self.spans[id].count),
-            ),
-            Symbol::Loop(id) => Some(self.spans[id].start.clone() + instance.position[id] as i64),
-            Symbol::Data(id) => {
-                let value = self.term(id, instance);
-                let value =
-                    if self.b().is_uniform(value) { self.b().first_lane(value) } else { value };
-                Some(Index::symbol(Symbol::Value(value), extent))
-            }
-            Symbol::Value(_) | Symbol::Lane => None,
-        })
+impl<'a> TermEmitter<'a> for NestEmitter<'a, '_> {
+    fn b(&mut self) -> &mut Builder {
+        &mut self.kernel.b
     }
 
-    pub fn term(&mut self, id: TermId, instance: &mut Instance) -> Value {
-        if let Some(value) = instance.values[id] {
-            return value;
+    fn nest(&self) -> &'a Nest {
+        self.nest
+    }
+
+    /// A fold's accumulators keep theirs through a tail.
+    fn lanes(&self) -> usize {
+        match self.nest.vector_loop {
+            Some(id) if self.nest.loops[id].role == Role::Reduced => self.order.lanes,
+            Some(id) => self.spans[id].count.next_power_of_two(),
+            None => 1,
         }
-        let (nest, lanes) = (self.nest, self.lanes());
-        let scalar = register_scalar(nest.terms[id].element);
-        let value = match &nest.terms[id].kind {
-            &TermKind::Constant(bits) => self.b().constant(scalar.lanes(1), bits),
-            TermKind::Index(index) => {
-                let index = self.resolve(index, instance);
-                let value = index::evaluate(self.b(), &index, lanes);
-                self.b().cast(Cast::Signed, value, scalar)
-            }
-            TermKind::Within(index, extent) => {
-                let index = self.resolve(index, instance);
-                index::within(self.b(), &index, *extent, lanes)
-            }
-            TermKind::Load { place, guard } => {
-                let guard = guard.map(|guard| self.term(guard, instance));
-                self.load(place, nest.terms[id].element, guard, instance)
-            }
-            TermKind::Apply(op, operands) => {
-                let first = self.term(operands[0], instance);
-                match self
-                    .b()
-                    .constant_bits(first)
-                    .filter(|_| *op == ferrule_graph::Elementwise::Select)
-                {
-                    Some(bits) => self.term(operands[if bits == 0 { 2 } else { 1 }], instance),
-                    None => {
-                        let values = operands
-                            .iter()
-                            .map(|&operand| self.term(operand, instance))
-                            .collect_vec();
-                        elementwise::emit(
-                            self.b(),
-                            *op,
-                            nest.terms[operands[operands.len() - 1]].element,
-                            &values,
-                        )
-                    }
-                }
-            }
-        };
-        debug_assert!(self.b().ty(value).scalar == scalar && scalar != Scalar::Pointer);
-        instance.values[id] = Some(value);
-        value
+    }
+
+    fn counter(&self, id: usize, instance: &Instance) -> Index {
+        let span = &self.spans[id];
+        match Some(id) == self.nest.vector_loop {
+            true => span.start.clone() + Index::symbol(Symbol::Lane, span.count),
+            false => span.start.clone() + instance.position[id] as i64,
+        }
+    }
+
+    fn load_term(
+        &mut self,
+        place: &Place,
+        element: ElementType,
+        guard: Option<Value>,
+        instance: &mut Instance,
+    ) -> Value {
+        self.load(place, element, guard, instance)
     }
 }

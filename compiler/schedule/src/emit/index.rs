@@ -3,7 +3,7 @@
 use ferrule_kernel::{Atom, Binary, Builder, Cast, Index, Predicate, Scalar, Symbol, Value};
 use itertools::Itertools;
 
-pub(super) fn is_vector(b: &Builder, atom: &Atom) -> bool {
+pub fn is_vector(b: &Builder, atom: &Atom) -> bool {
     atom.any_symbol(&mut |symbol| match symbol {
         Symbol::Value(value) => b.ty(value).lanes > 1,
         _ => symbol == Symbol::Lane,
@@ -11,7 +11,7 @@ pub(super) fn is_vector(b: &Builder, atom: &Atom) -> bool {
 }
 
 /// Whether an index and all its dividends are sure to fit in 32 bits.
-fn is_narrow(index: &Index) -> bool {
+pub fn is_narrow(index: &Index) -> bool {
     let (low, high) = index.range();
     let atom_fits = |(atom, _): &(Atom, i64)| match atom {
         Atom::Symbol { .. } => true,
@@ -21,7 +21,7 @@ fn is_narrow(index: &Index) -> bool {
 }
 
 /// An `i64` if the index is the same in all lanes; else a vector, of `i32` if that is enough.
-pub(super) fn evaluate(b: &mut Builder, index: &Index, lanes: usize) -> Value {
+pub fn evaluate(b: &mut Builder, index: &Index, lanes: usize) -> Value {
     let varies = index.terms().iter().any(|(atom, _)| is_vector(b, atom));
     evaluate_as(b, index, if varies && is_narrow(index) { Scalar::I32 } else { Scalar::I64 }, lanes)
 }
@@ -54,14 +54,14 @@ fn products(b: &mut Builder, index: &Index, scalar: Scalar, lanes: usize) -> Vec
         .collect()
 }
 
-fn evaluate_as(b: &mut Builder, index: &Index, scalar: Scalar, lanes: usize) -> Value {
+pub fn evaluate_as(b: &mut Builder, index: &Index, scalar: Scalar, lanes: usize) -> Value {
     let constant = b.integer(scalar.lanes(1), index.constant());
     products(b, index, scalar, lanes).into_iter().fold(constant, |sum, product| b.add(sum, product))
 }
 
 /// The address of an element, for an index that is the same in all lanes. The constant comes last,
 /// so that neighbouring accesses share the rest.
-pub(super) fn address(b: &mut Builder, base: Value, index: &Index, element_bytes: usize) -> Value {
+pub fn address(b: &mut Builder, base: Value, index: &Index, element_bytes: usize) -> Value {
     let bytes = index.clone() * element_bytes as i64;
     let constant = b.index(bytes.constant());
     products(b, &bytes, Scalar::I64, 1)
@@ -71,7 +71,7 @@ pub(super) fn address(b: &mut Builder, base: Value, index: &Index, element_bytes
 }
 
 /// Whether an index lies in `0..extent`.
-pub(super) fn within(b: &mut Builder, index: &Index, extent: i64, lanes: usize) -> Value {
+pub fn within(b: &mut Builder, index: &Index, extent: i64, lanes: usize) -> Value {
     if let Some(known) = index.is_within(extent) {
         return b.boolean(known);
     }
