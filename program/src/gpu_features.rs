@@ -30,6 +30,8 @@ pub enum GpuFlag {
     ExactFma,
     /// The driver is known to round GLSL's `Fma` once, as those of hardware do and lavapipe may not.
     FusedFma,
+    /// The driver is known to round quotients and square roots correctly, as lavapipe does.
+    ExactDivision,
     /// `shaderDenormFlushToZeroFloat32`, with a `denormBehaviorIndependence` other than none.
     FlushDenormals32,
     /// `shaderDenormFlushToZeroFloat64`, with a `denormBehaviorIndependence` of all.

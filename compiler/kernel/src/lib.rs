@@ -20,7 +20,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use formula::{Expr, Term};
-pub use gpu::{GpuOp, SharedArray, Workgroup};
+pub use gpu::{GpuOp, SharedArray, Unsupported, Workgroup};
 pub use index::{Atom, Index, Symbol};
 pub use ir::{Binary, Block, Cast, Instruction, Kernel, Op, Predicate, Scalar, Type, Unary, Value};
 pub use legalize::Capabilities;

@@ -147,6 +147,10 @@ fn is_gpu_instruction(kernel: &Kernel, op: GpuOp, operands: &[Type], results: &[
     };
     let fits = match (op, operands, results) {
         (GpuOp::Invocation, [], [WORD]) | (GpuOp::Barrier, [], []) => true,
+        (GpuOp::TableLoad, [POINTER, WORD], [INDEX])
+        | (GpuOp::NarrowLoad(8 | 16), [POINTER], [WORD])
+        | (GpuOp::NarrowStore(8 | 16), [POINTER, WORD], []) => true,
+        (GpuOp::Pack, [_, _, ..], &[ty]) => operands == vec![ty.scalar.lanes(1); ty.lanes],
         (GpuOp::MultiplyAdd, _, &[result]) => is_computation(&Op::Fma, operands, result),
         (GpuOp::SharedLoad(array), [WORD], &[ty])
         | (GpuOp::SharedStore(array), &[WORD, ty], []) => is_number(ty) && holds(array, ty.scalar),

@@ -86,6 +86,8 @@ fn op(words: &[&str], result: Option<Type>, blocks: Vec<Block>) -> Result<Op> {
         (["shared_store", array], _) => Op::Gpu(GpuOp::SharedStore(parse(array, "an index")?)),
         (["tile_load", array], _) => Op::Gpu(GpuOp::TileLoad(parse(array, "an index")?)),
         (["tile_store", array], _) => Op::Gpu(GpuOp::TileStore(parse(array, "an index")?)),
+        (["narrow_load", bits], _) => Op::Gpu(GpuOp::NarrowLoad(parse(bits, "a width")?)),
+        (["narrow_store", bits], _) => Op::Gpu(GpuOp::NarrowStore(parse(bits, "a width")?)),
         (["atomic", op], _) => Op::Gpu(GpuOp::Atomic(parse(op, "an operation")?)),
         (&[name], _) => plain_op(name).ok_or_else(unknown)?,
         _ => return Err(unknown()),
@@ -102,6 +104,8 @@ fn plain_op(name: &str) -> Option<Op> {
         SubgroupShuffleXor,
         CompareExchange,
         TileMultiply,
+        Pack,
+        TableLoad,
     ];
     let plain = [
         LaneIndex, Scratch, Workgroup, Select, Fma, Splat, Extract, Any, Offset, Pin, Store,

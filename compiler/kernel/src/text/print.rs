@@ -53,6 +53,7 @@ fn write_gpu_op(f: &mut Formatter<'_>, op: GpuOp) -> fmt::Result {
         SharedLoad(array) | SharedStore(array) | TileLoad(array) | TileStore(array) => {
             write!(f, " {array}")
         }
+        NarrowLoad(bits) | NarrowStore(bits) => write!(f, " {bits}"),
         Atomic(op) => write!(f, " {op}"),
         _ => Ok(()),
     }

@@ -46,7 +46,8 @@ fn quotient<'a>(signed: bool, x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let negates = y.equals(-1) & y.build(|b| b.boolean(signed));
     let divisor = y.unless(y.equals(0) | negates, 1);
     let (scalar, lanes) = (x.scalar(), x.ty().lanes.max(y.ty().lanes));
-    let quotient = if lanes > 1 && scalar != Scalar::I64 && y.constant_bits().is_none() {
+    let is_cpu_vector = lanes > 1 && !x.with_builder(|b| b.is_for_gpu());
+    let quotient = if is_cpu_vector && scalar != Scalar::I64 && y.constant_bits().is_none() {
         // No processor divides vectors of integers, but a float of twice the width is exact enough.
         let float = if scalar == Scalar::I32 { Scalar::F64 } else { Scalar::F32 };
         let cast = if signed { Cast::Signed } else { Cast::Unsigned };

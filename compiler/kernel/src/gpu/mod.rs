@@ -3,6 +3,14 @@
 //! Bindings are aligned to 16 bytes, and a vector is moved in one access where its offset is
 //! provably a multiple of its size. There is no scratch memory.
 
+mod alignment;
+mod float;
+mod integer;
+mod legalize;
+mod memory;
+
+pub use legalize::Unsupported;
+
 use crate::{Binary, Builder, Cast, Op, Predicate, Scalar, Type, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -60,13 +68,33 @@ pub enum GpuOp {
     TileStore(usize),
     /// Operands: a left and a right factor, and a sum to add their product to.
     TileMultiply,
+
+    /// The legaliser writes the rest. This one makes a vector of its operands.
+    Pack,
+    /// Operands: a [`Op::Table`], and the `i32` number of one of its words.
+    TableLoad,
+    /// Operands: an address. Gives so many bits from there, below zeros in an `i32`.
+    NarrowLoad(usize),
+    /// Operands: an address, and an `i32` of which so many low bits are stored.
+    NarrowStore(usize),
 }
 
 impl GpuOp {
     /// Whether it matters even if no result is used.
     pub(crate) fn has_effect(self) -> bool {
         use GpuOp::*;
-        matches!(self, Barrier | SharedStore(_) | Atomic(_) | CompareExchange | TileStore(_))
+        matches!(
+            self,
+            Barrier | SharedStore(_) | Atomic(_) | CompareExchange | TileStore(_) | NarrowStore(_)
+        )
+    }
+
+    pub fn spans_subgroup(self) -> bool {
+        use GpuOp::*;
+        matches!(
+            self,
+            SubgroupShuffle | SubgroupShuffleXor | TileLoad(_) | TileStore(_) | TileMultiply
+        )
     }
 }
 
@@ -76,6 +104,10 @@ impl Builder {
         let mut builder = Self::default();
         builder.workgroup.invocations = invocations;
         builder
+    }
+
+    pub fn is_for_gpu(&self) -> bool {
+        self.workgroup.invocations > 0
     }
 
     pub fn shared_array(&mut self, scalar: Scalar, length: usize) -> usize {
