@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 from jax.lax import linalg
 from numpy.testing import assert_allclose, assert_array_equal
-from test_stablehlo import check, module
+from test_stablehlo import check, execute, module
 
 FIELDS = [np.float32, np.complex64]
 BOOLEANS = [False, True]
@@ -73,6 +73,21 @@ class TestSorting:
             return jnp.sort(x, axis), jnp.argsort(x, axis), descending
 
         assert_same_bits(sorts, awkward((3, 300, 5), dtype))
+
+    @pytest.mark.parametrize(
+        "name", ["int4", "uint4", "float8_e4m3fn", "float8_e5m2fnuz"]
+    )
+    def test_narrow_types(self, name):
+        def sorts(x):
+            x = x.astype(name)
+            return jnp.sort(x).astype(float), jnp.argsort(x), lax.top_k(x, 5)[1]
+
+        # NumPy is the reference, as XLA has no top-k of 4-bit integers.
+        x = np.random.default_rng(0).integers(-7 * (name != "uint4"), 8, (2, 50))
+        values, order, top = run(sorts, x)
+        assert_array_equal(values, np.sort(x))
+        assert_array_equal(order, np.argsort(x, stable=True))
+        assert_array_equal(top, np.argsort(-x, stable=True)[:, :5])
 
     @pytest.mark.parametrize("keys", [2, 4, 6])
     def test_several_keys(self, keys):
@@ -161,6 +176,15 @@ class TestRandom:
         assert x.max() < 80
         assert_allclose(np.percentile(x, [25, 50, 75]), [5, 30, 55], atol=4)
         assert_allclose(np.corrcoef(x), np.eye(4), atol=0.15)
+
+    def test_normal(self):
+        body = """%shape = hlo.constant dense<20000> : <1xi64>
+        %r = hlo.rng %a, %b, %shape, distribution = NORMAL
+            : (<f32>, <f32>, <1xi64>) -> <20000xf32>
+        return %r : <20000xf32>"""
+        text = module("%a: <f32>, %b: <f32>", body)
+        (x,) = execute(jax.devices()[0], text, np.float32([3, 2]))
+        assert_allclose(np.percentile(x, [2.275, 50, 84.13]), [-1, 3, 5], atol=0.25)
 
 
 @pytest.mark.parametrize("dtype", FIELDS)
@@ -295,5 +319,5 @@ def test_upper_cholesky_and_adjoint_solve():
     return %s, %c : {ty}, <2x2xcomplex<f32>>"""
     u = np.array([[2, 1j, 1 + 1j], [0, 1, 3 - 1j], [0, 0, 4]])
     inverse = np.linalg.inv(adjoint(u)).round(6)  # Every entry is a multiple of 1 / 8.
-    factor = np.array([[2, 1 + 1j], [0, 1]])
+    factor = np.array([[2, 1 + 1j], [7 + 7j, 1]])
     check(module("%x: <3x3xf32>", body), lambda x: ((x + 1j * x) @ inverse, factor))

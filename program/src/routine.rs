@@ -28,7 +28,7 @@ pub enum Routine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum MatrixOp {
-    /// `potrf` of the lower triangle. The upper one becomes zero.
+    /// `potrf` of the lower triangle. The upper one is copied.
     Cholesky,
     /// From a real upper factor `R` and a vector `w`, the upper factor of `RᵀR + wwᵀ`.
     CholeskyUpdate,

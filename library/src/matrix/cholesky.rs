@@ -23,8 +23,10 @@ pub fn prepare<T: Scalar>(order: usize) -> Body {
         let factor = item.result(0);
         factor.copy_from_slice(item.operand(0));
         if factor_in_place(MatMut::from_row_major_slice_mut(factor, order, order), workers) {
-            let rows = factor.chunks_exact_mut(order).enumerate();
-            rows.for_each(|(index, row)| row[index + 1..].fill(T::ZERO));
+            let rows = factor.chunks_exact_mut(order).zip(item.operand(0).chunks_exact(order));
+            for (index, (row, original)) in rows.enumerate() {
+                row[index + 1..].copy_from_slice(&original[index + 1..]);
+            }
         } else {
             factor.fill(T::NAN);
         }
@@ -47,7 +49,7 @@ fn factor_small<T: Scalar>(matrix: &[T], factor: &mut [T], order: usize) -> bool
         let inverse = T::of(factor[column * order + column].re().recip());
         for row in column + 1..order {
             factor[row * order + column] = reduced(factor, row) * inverse;
-            factor[column * order + row] = T::ZERO;
+            factor[column * order + row] = matrix[column * order + row];
         }
     }
     definite

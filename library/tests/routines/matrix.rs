@@ -177,7 +177,8 @@ fn cholesky_reads_only_the_lower_triangle() {
         let order = case.rows as f64;
         let a = case.matrix().map(|i, j, x| if i == j { x + 2.0 * order } else { x });
         let l = case.shaped(&case.run(MatrixOp::Cholesky, &[&a.entries])[0]);
-        assert_eq!(l.entries, l.only(|i, j| i >= j).entries);
+        assert_eq!(l.only(|i, j| i < j).entries, a.only(|i, j| i < j).entries);
+        let l = l.only(|i, j| i >= j);
         case.check(MatrixOp::Cholesky, &(&l * &l.adjoint()), &a.hermitian());
 
         let indefinite = a.map(|i, j, x| if i == j && i == case.rows / 2 { -x } else { x });

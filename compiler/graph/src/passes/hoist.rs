@@ -65,6 +65,7 @@ fn hoistable_values(body: &Graph) -> Vec<Value> {
 /// Whether an operation may run although the loop never does.
 fn always_ends(op: &Op) -> bool {
     !matches!(op, Op::Host { .. } | Op::While { .. })
+        && !op.has_effects()
         && op.regions().iter().all(|region| region.nodes().iter().all(|node| always_ends(&node.op)))
 }
 
