@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock, mpsc};
 
 use ferrule_llvm::Effort;
-use ferrule_program::{Condition, DeviceTarget, ExecutableTarget, KernelCode, Variant};
+use ferrule_program::{
+    Backend, Condition, DeviceTarget, Executable, ExecutableTarget, KernelCode, Variant,
+};
 use ferrule_schedule::KernelSpec;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -31,7 +33,31 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     builder.thread_name(|index| format!("ferrule-compile-{index}")).build().ok()
 });
 
-pub(crate) fn generate_variant(
+/// A variant for each of a device's targets, which is one unless portable code was asked for.
+pub(crate) fn generate_executable(
+    specs: &[KernelSpec],
+    device: &DeviceTarget,
+    dump: &Dump,
+) -> Result<Executable> {
+    let mut variants: Vec<Variant> = Vec::new();
+    for target in &device.executable_targets {
+        match generate_variant(specs, device, target, dump) {
+            // A program that needs `f64` has no variant for devices without it.
+            Err(Error::Unsupported(_)) if !variants.is_empty() => {}
+            Err(error) => return Err(error),
+            Ok(variant) => {
+                variants.pop_if(|last| {
+                    last.kernels == variant.kernels
+                        && last.target.features.is_superset(&target.features)
+                });
+                variants.push(variant);
+            }
+        }
+    }
+    Ok(Executable { variants })
+}
+
+fn generate_variant(
     specs: &[KernelSpec],
     device: &DeviceTarget,
     target: &ExecutableTarget,
@@ -102,9 +128,16 @@ fn generate(spec: &KernelSpec, device: &DeviceTarget, target: &ExecutableTarget)
     // LLVM would end the process on code that is ill-formed.
     ferrule_kernel::verify(&kernel)
         .map_err(|error| Error::Internal(format!("a kernel is ill-formed: {error}")))?;
-    let effort = if spec.nanoseconds() < BRIEF_NANOSECONDS { Effort::Quick } else { Effort::Full };
-    let object = ferrule_llvm::compile(&kernel, target, effort)
-        .map_err(|error| Error::Internal(error.to_string()))?;
-    tracing::trace!(instructions = kernel.instruction_count(), ?effort, time = ?start.elapsed(), "generated a kernel");
+    let object = match target.backend {
+        Backend::Llvm => {
+            let effort =
+                if spec.nanoseconds() < BRIEF_NANOSECONDS { Effort::Quick } else { Effort::Full };
+            ferrule_llvm::compile(&kernel, target, effort)
+                .map_err(|error| Error::Internal(error.to_string()))?
+        }
+        Backend::Spirv => ferrule_spirv::compile(&kernel, target)
+            .map_err(|error| Error::Unsupported(error.to_string()))?,
+    };
+    tracing::trace!(instructions = kernel.instruction_count(), time = ?start.elapsed(), "generated a kernel");
     Ok(object.into())
 }

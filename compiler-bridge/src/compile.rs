@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ferrule_program::{DeviceTarget, Executable, Program};
+use ferrule_program::{DeviceTarget, Program};
 
-use crate::codegen::{STACK_BYTES, generate_variant};
+use crate::codegen::{STACK_BYTES, generate_executable};
 use crate::dump::Dump;
 use crate::error::{Result, unsupported};
 use crate::{CompileOptions, Error, Imported, import};
@@ -56,11 +56,7 @@ pub fn compile_graph(
         dump.write(stage, text)
     });
     let scheduling = start.elapsed();
-    let variants = target
-        .executable_targets
-        .iter()
-        .map(|code| generate_variant(&scheduled.kernels, target, code, &dump));
-    let executable = Executable { variants: variants.collect::<Result<_>>()? };
+    let executable = generate_executable(&scheduled.kernels, target, &dump)?;
     tracing::debug!(name, kernels = scheduled.kernels.len(), ?scheduling, total = ?start.elapsed(), "compiled");
     Ok(Program {
         name,

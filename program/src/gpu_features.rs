@@ -59,6 +59,28 @@ impl GpuFeatures {
         self.flags.contains(&flag)
     }
 
+    /// These features and then ever fewer, down to none: the targets of a portable program.
+    pub fn with_fallbacks(&self) -> Vec<Self> {
+        use GpuFlag::*;
+        let keeping = |kept: &[GpuFlag], subgroup_size| {
+            let flags = kept.iter().copied().filter(|&flag| self.has(flag)).collect();
+            Self { flags, subgroup_size, tile: None }
+        };
+        let specials = [PreserveSpecials32, PreserveSpecials64];
+        let wide = [&specials[..], &[Float64, Int64Atomics]].concat();
+        let usual = [&wide[..], &[Storage8, Storage16, FusedFma]].concat();
+        let mut ladder = vec![
+            self.clone(),
+            Self { tile: None, ..self.clone() },
+            keeping(&usual, self.subgroup_size),
+            keeping(&wide, None),
+            keeping(&specials[..1], None),
+            Self::default(),
+        ];
+        ladder.dedup();
+        ladder
+    }
+
     pub fn names(&self) -> BTreeSet<String> {
         let subgroup = self.subgroup_size.map(|size| format!("subgroup-{size}"));
         let tile = self.tile.map(|[m, n, k]| format!("tile-{m}x{n}x{k}"));

@@ -185,7 +185,7 @@ FITS = [
         of_square(lambda x: (mp.atanh(x) - x - x**3 / 3) / x**5),
         of_square(lambda x: x**5 / mp.atanh(x)),
         (0, 0.04),
-        (None, 7),
+        (3, 7),
     ),
     odd_tail("SIN", mp.sin, QUADRANT_REACH, (2, 5)),
     Fit(

@@ -181,9 +181,9 @@ pub const SHORT_LOG2: Series = Series {
     ],
 };
 
-/// `atanh x = x + x³ / 3 + x⁵ P(x²)`, to 1.6e-21.
+/// `atanh x = x + x³ / 3 + x⁵ P(x²)`, to 3.5e-13 and 1.6e-21.
 pub const LONG_ATANH: Series = Series {
-    single: &[],
+    single: &[0.19999997317790985, 0.14286231994628906, 0.11077866703271866, 0.09958759695291519],
     double: &[
         0.19999999999999862,
         0.14285714285788675,

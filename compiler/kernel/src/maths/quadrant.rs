@@ -76,13 +76,12 @@ fn reduce_huge(x: Expr) -> [Expr; 2] {
     }
     let quadrant = (turns + (1 << 61)) >> 62;
     let fraction = turns - (quadrant << 62);
-    let (high, unit) = (fraction.to(Scalar::F64), 2f64.powi(-62));
-    let r = low.map_or(high * (FRAC_PI_2 * unit), |low| {
-        let lost = (fraction - high.to(Scalar::I64)).to(Scalar::F64);
-        let rest = low.to(Scalar::F64).fma(2f64.powi(-64), lost) * (FRAC_PI_2 * unit);
-        high.fma(FRAC_PI_2 * unit, high.fma(coefficients::HALF_PI.double[1] * unit, rest))
-    });
+    let (high, unit) = (fraction.to(float), 2f64.powi(-62));
+    let lost = (fraction - high.to(Scalar::I64)).to(float);
+    let rest = low.map_or(lost, |low| low.to(float).fma(2f64.powi(-64), lost)) * (FRAC_PI_2 * unit);
+    let half_pi = coefficients::HALF_PI.terms(x);
+    let r = high.fma(half_pi[0] * unit, high.fma(half_pi[1] * unit, rest));
     let quadrant = quadrant.to(float.as_integer());
     // An infinity gives NaN.
-    [x.fma(0.0, r.to(float).times_sign_of(x)), quadrant.unless(x.below(0.0), -quadrant)]
+    [x.fma(0.0, r.times_sign_of(x)), quadrant.unless(x.below(0.0), -quadrant)]
 }
