@@ -14,6 +14,7 @@ mod literal;
 mod liveness;
 mod op;
 mod passes;
+mod routines;
 mod simplify;
 mod text;
 mod verify;

@@ -1,0 +1,1 @@
+//! Writes routines as graph operations, for devices that have no library of them.
