@@ -254,7 +254,9 @@ class TestLinearAlgebra:
         def decompose(a):
             values = jnp.linalg.eigvalsh(a), jnp.linalg.svdvals(a)
             others = jnp.linalg.eigvals(a), linalg.schur(a)[0], jnp.linalg.det(a)
-            return linalg.cholesky(a), values, jax.tree.map(jnp.isnan, others)
+            # Builds of LAPACK differ on the part of a factor that precedes the NaN.
+            corner = linalg.cholesky(a)[:, 1:, 1:]
+            return corner, values, jax.tree.map(jnp.isnan, others)
 
         a = normal(3, 4, 4, dtype=dtype) + 9 * np.eye(4, dtype=dtype)
         a[1, 1, 1] = np.nan
