@@ -1,5 +1,5 @@
 //! Prints the least time that each kernel takes to compile for AVX-512, and writes its object
-//! beside it.
+//! beside it. The files hold the text form, as those of `FERRULE_DUMP` do after their heading.
 //!
 //! ```text
 //! cargo run --release -p ferrule-llvm --example compile_time -- FILE...
@@ -20,7 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let target = ExecutableTarget { backend: Backend::Llvm, format: Format::ElfX86_64, features };
     println!("instructions     quick      full");
     for path in std::env::args().skip(1) {
-        let kernel: Kernel = std::fs::read_to_string(&path)?.parse()?;
+        let text = std::fs::read_to_string(&path)?;
+        let kernel: Kernel = text[text.find("\n%0:").unwrap_or(0)..].parse()?;
         ferrule_kernel::verify(&kernel)?;
         let mut least = [Duration::MAX; 2];
         for (effort, least) in [Effort::Quick, Effort::Full].into_iter().zip(&mut least) {

@@ -1,4 +1,4 @@
-//! Spells the optional instructions, for which AVX-512 has its own.
+//! Spells what AVX-512 has instructions of its own for.
 
 use ferrule_kernel::{Binary, Scalar, Type};
 use ferrule_program::ExecutableTarget;
@@ -18,7 +18,30 @@ pub(crate) fn is_available(target: &ExecutableTarget) -> bool {
     ["avx512f", "avx512vl", "avx512dq"].iter().all(|&name| target.features.contains(name))
 }
 
+/// Whether only `vpermt2` can make these picks from two registers of type `ty`. Simpler
+/// instructions stay within 128-bit quarters, move whole quarters, or take a run of lanes.
+pub(crate) fn is_permutation(ty: Type, picks: &[u16]) -> bool {
+    let (bits, quarter) = (ty.scalar.bits(), ty.lanes / 4);
+    let is_run = |picks: &[u16]| picks.windows(2).all(|pair| pair[1] == pair[0] + 1);
+    let stays =
+        |(lane, &pick): (usize, &u16)| usize::from(pick) % ty.lanes / quarter == lane / quarter;
+    bits >= 32
+        && bits * ty.lanes == 512
+        && !picks.iter().enumerate().all(stays)
+        && !picks.chunks(quarter).all(is_run)
+}
+
 impl Function {
+    pub fn permute(&self, ty: Type, x: Operand, y: Operand, picks: Operand) -> Operand {
+        let name = match ty.scalar {
+            Scalar::F32 => "llvm.x86.avx512.vpermi2var.ps.512",
+            Scalar::F64 => "llvm.x86.avx512.vpermi2var.pd.512",
+            Scalar::I32 => "llvm.x86.avx512.vpermi2var.d.512",
+            _ => "llvm.x86.avx512.vpermi2var.q.512",
+        };
+        self.intrinsic(name, &[], &[x, picks, y])
+    }
+
     pub fn rsqrt_estimate(&self, ty: Type, x: Operand) -> Operand {
         self.in_register("rsqrt14", ty, &[x], None)
     }

@@ -245,7 +245,7 @@ impl Function {
         Label(llvm!(LLVMCreateBasicBlockInContext(self.context, UNNAMED)))
     }
 
-    /// Continues in a block, after all others: no later pass reorders them.
+    /// Continues in a block, which goes after all others.
     pub fn enter(&self, label: Label) {
         llvm!(LLVMAppendExistingBasicBlock(self.function, label.0));
         llvm!(LLVMPositionBuilderAtEnd(self.builder, label.0));

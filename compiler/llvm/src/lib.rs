@@ -6,11 +6,11 @@
 
 mod arithmetic;
 mod avx512;
-mod constants;
 mod function;
 mod machine;
 mod memory;
 mod options;
+mod pool;
 mod translate;
 
 use ferrule_kernel::{Capabilities, Kernel};

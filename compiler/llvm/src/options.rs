@@ -7,7 +7,8 @@ use llvm_sys::support::LLVMParseCommandLineOptions;
 use llvm_sys::target::*;
 
 /// Each switches off a pass whose work the kernel's author has done, or that finds nothing in
-/// kernels. LLVM ends the process on a name that it does not know.
+/// kernels. Together they halve the time to compile, for as many instructions and spills.
+/// LLVM ends the process on a name that it does not know.
 const OPTIONS: &[&CStr] = &[
     c"ferrule",
     c"-disable-lsr",
@@ -29,11 +30,10 @@ const OPTIONS: &[&CStr] = &[
     c"-disable-postra-machine-licm",
     c"-disable-postra-machine-sink",
     c"-enable-shrink-wrap=false",
-    c"-disable-branch-fold",
+    c"-enable-tail-merge=false",
     c"-disable-tail-duplicate",
     c"-disable-copyprop",
     c"-disable-post-ra",
-    c"-disable-block-placement",
     c"-disable-cfi-fixup",
     c"-x86-machine-combiner=false",
     c"-x86-cmov-converter=false",

@@ -2,16 +2,15 @@
 
 use ferrule_kernel::{Binary, Block, Instruction, Kernel, Op, Scalar, Type, Value};
 
-use crate::constants::FloatVectors;
 use crate::function::{Function, Operand};
 use crate::memory::Access;
+use crate::pool::Pool;
 
 pub(crate) fn translate(kernel: &Kernel, function: &Function, has_avx512: bool) {
     let count = kernel.types.len();
     let (operands, definitions) = (vec![None; count], vec![None; count]);
-    let float_vectors = FloatVectors::new(kernel, function);
-    Translator { kernel, f: function, float_vectors, has_avx512, operands, definitions }
-        .block(&kernel.body);
+    let pool = Pool::new(kernel, function, has_avx512);
+    Translator { kernel, f: function, pool, has_avx512, operands, definitions }.block(&kernel.body);
     function.finish();
 }
 
@@ -19,7 +18,7 @@ struct Translator<'a> {
     kernel: &'a Kernel,
     f: &'a Function,
     has_avx512: bool,
-    float_vectors: FloatVectors,
+    pool: Pool,
     operands: Vec<Option<Operand>>,
     definitions: Vec<Option<&'a Instruction>>,
 }
@@ -27,7 +26,9 @@ struct Translator<'a> {
 impl<'a> Translator<'a> {
     fn get(&self, value: Value) -> Operand {
         let operand = self.operands[value.index()];
-        operand.unwrap_or_else(|| self.float_vectors.load(self.f, value, self.kernel.ty(value)))
+        operand
+            .or_else(|| self.pool.load(self.f, value))
+            .expect("a value is defined before its uses")
     }
 
     fn get_all(&self, values: &[Value]) -> Vec<Operand> {
@@ -42,7 +43,7 @@ impl<'a> Translator<'a> {
         for instruction in &block.instructions {
             let Instruction { op, operands, results } = instruction;
             match op {
-                Op::Constant(_) if self.float_vectors.contains(results[0]) => {}
+                Op::Constant(_) if self.pool.contains(results[0]) => {}
                 Op::Loop(body) => self.repeat(instruction, body),
                 Op::If(branches) => self.choose(instruction, branches),
                 Op::Store | Op::Scatter => {
@@ -52,7 +53,7 @@ impl<'a> Translator<'a> {
                     self.f.write(&access, self.get(operands[stored]));
                 }
                 _ => {
-                    let result = self.compute(op, operands, self.kernel.ty(results[0]));
+                    let result = self.compute(op, operands, results[0]);
                     self.set(results[0], result);
                     self.definitions[results[0].index()] = Some(instruction);
                 }
@@ -100,19 +101,22 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn is_constant(&self, value: Value) -> bool {
-        self.definitions[value.index()].is_some_and(|i| matches!(i.op, Op::Constant(_)))
+    /// The pointer and the constant of which an address is the sum.
+    fn displacement(&self, address: Value) -> Option<(Value, u64)> {
+        let Instruction { op: Op::Offset, operands, .. } = self.definitions[address.index()]?
+        else {
+            return None;
+        };
+        let Op::Constant(bytes) = self.definitions[operands[1].index()]?.op else { return None };
+        let (base, earlier) = self.displacement(operands[0]).unwrap_or((operands[0], 0));
+        Some((base, earlier.wrapping_add(bytes)))
     }
 
     /// LLVM selects instructions block by block, so a constant offset that was hoisted is added
     /// again beside its access, where it costs neither an instruction nor a register.
     fn address(&self, address: Value) -> Operand {
-        match self.definitions[address.index()] {
-            Some(Instruction { op: Op::Offset, operands, .. }) if self.is_constant(operands[1]) => {
-                self.f.element_address(Scalar::I8, self.address(operands[0]), self.get(operands[1]))
-            }
-            _ => self.get(address),
-        }
+        let Some((base, bytes)) = self.displacement(address) else { return self.get(address) };
+        self.f.element_address(Scalar::I8, self.get(base), self.f.integer(64, bytes))
     }
 
     /// `place` is an address, and perhaps element offsets.
@@ -121,8 +125,8 @@ impl<'a> Translator<'a> {
         Access { ty, address: self.address(place[0]), offsets, mask }
     }
 
-    fn compute(&self, op: &Op, operands: &[Value], ty: Type) -> Operand {
-        let f = self.f;
+    fn compute(&self, op: &Op, operands: &[Value], result: Value) -> Operand {
+        let (f, ty) = (self.f, self.kernel.ty(result));
         let x = |i: usize| self.get(operands[i]);
         let from = || self.kernel.ty(operands[0]);
         let argument = |parameter, index: usize| {
@@ -149,7 +153,10 @@ impl<'a> Translator<'a> {
             Op::Fma => f.generic("llvm.fma", &[x(0), x(1), x(2)]),
             &Op::Cast(cast) => f.spell_cast(cast, from().scalar, ty, x(0)),
             Op::Splat => f.splat(x(0), ty.lanes),
-            Op::Shuffle(picks) => self.shuffle([x(0), x(1)], from().lanes, picks),
+            Op::Shuffle(picks) => match self.pool.load(f, result) {
+                Some(picks) => f.permute(ty, x(0), x(1), picks),
+                None => self.shuffle([x(0), x(1)], from().lanes, picks),
+            },
             Op::Extract => f.extract(x(0), x(1)),
             Op::Any => f.any(from().lanes, x(0)),
             Op::Offset => f.element_address(Scalar::I8, x(0), x(1)),

@@ -131,6 +131,9 @@ fn shuffles_reach_across_registers() {
         for (scalar, from, to) in [
             (Scalar::I8, 128, 256),
             (Scalar::I32, 64, 4),
+            (Scalar::I32, 32, 32),
+            (Scalar::F32, 16, 16),
+            (Scalar::F64, 8, 16),
             (Scalar::I32, 4, 64),
             (Scalar::I64, 32, 32),
             (Scalar::I64, 32, 1),
