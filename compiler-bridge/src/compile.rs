@@ -47,6 +47,7 @@ pub fn compile_graph(
     let dump = Dump::new(settings.dump_directory.as_deref(), &name);
     dump.write("imported", &graph);
     let cost = graph.cost();
+    let graph = if target.gpu.is_some() { ferrule_graph::expand_routines(&graph) } else { graph };
     let graph = ferrule_graph::optimize(&ferrule_graph::expand_types(&graph));
     dump.write("optimized", &graph);
     ferrule_graph::verify(&graph)

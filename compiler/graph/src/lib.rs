@@ -28,5 +28,6 @@ pub use graph::{Graph, Node, Value, Values};
 pub use literal::Literal;
 pub use op::{Addressing, Contraction, Op, Padding, Region};
 pub use passes::optimize;
+pub use routines::expand_routines;
 pub use text::ParseError;
 pub use verify::{VerifyError, verify};

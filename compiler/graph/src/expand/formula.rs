@@ -7,13 +7,13 @@ use crate::{Builder, Comparison, ElementType, Elementwise, Value};
 
 /// A value with its builder. `>>` reads integers as unsigned.
 #[derive(Clone, Copy)]
-pub(super) struct Expr<'a> {
+pub(crate) struct Expr<'a> {
     builder: &'a RefCell<Builder>,
     pub value: Value,
 }
 
 /// An operand: an [`Expr`], or a number that takes the type of the one beside it.
-pub(super) trait Term {
+pub(crate) trait Term {
     fn beside(self, other: Expr) -> Value;
 }
 
@@ -40,9 +40,13 @@ impl<'a> Expr<'a> {
         Self { builder, value }
     }
 
+    pub fn with_builder<R>(self, action: impl FnOnce(&mut Builder) -> R) -> R {
+        action(&mut self.builder.borrow_mut())
+    }
+
     /// Another value of the same builder.
     pub fn build(self, make: impl FnOnce(&mut Builder) -> Value) -> Self {
-        Self { value: make(&mut self.builder.borrow_mut()), ..self }
+        Self { value: self.with_builder(make), ..self }
     }
 
     pub fn element(self) -> ElementType {

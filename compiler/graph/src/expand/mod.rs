@@ -7,7 +7,7 @@
 mod complex;
 mod complex_functions;
 mod elementwise;
-mod formula;
+pub(crate) mod formula;
 mod narrow;
 mod small_float;
 
