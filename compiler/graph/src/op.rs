@@ -15,6 +15,8 @@ pub enum Op {
     Constant(Literal),
     /// Each element's index along an axis, as an `i32` or an `i64`.
     Iota(usize),
+    /// Elements that nothing reads before they are overwritten.
+    Undefined,
     Elementwise(Elementwise),
 
     /// `result[i] = operand[map(i)]`, always in bounds: any mix of broadcast, transpose, slice,

@@ -65,6 +65,7 @@ fn check_node(graph: &Graph, node: &Node) -> Check {
         (Op::Constant(literal), [], [ty]) => {
             require!(literal.0.len() == ty.bytes(), "{} bytes are not a {ty}", literal.0.len());
         }
+        (Op::Undefined, [], [_]) => {}
         (Op::Iota(axis), [], [ty]) => {
             require!(is_index(ty) && *axis < ty.rank(), "{ty} cannot count along axis {axis}");
         }

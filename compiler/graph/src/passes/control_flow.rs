@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::counters::use_counters;
 use super::hoist::hoist_invariants;
 use super::trip_count::trip_count;
 use crate::{Builder, Graph, Op, Region, Value, Values};
@@ -159,6 +160,7 @@ fn copy_loop(builder: &mut Builder, mut the_loop: Loop, needed: &[bool]) -> Valu
     if let Some(count) = trip_count(builder, &the_loop) {
         the_loop.exit = Exit::After(count);
     }
+    use_counters(builder, &mut the_loop);
     hoist_invariants(builder, &mut the_loop);
     let needed: Vec<bool> = first.iter().map(|&index| needed[index]).collect();
     let second = the_loop.narrow(builder, &needed, Builder::inline);

@@ -73,7 +73,7 @@ fn is_cheaper_than_memory(graph: &Graph, node: &Node) -> bool {
     let count = |value| graph.ty(value).element_count();
     let stored = |&operand: &Value| count(graph.as_view(operand).map_or(operand, |view| view.0));
     match node.op {
-        Op::Constant(_) | Op::Iota(_) | Op::View(_) | Op::Reshape => true,
+        Op::Constant(_) | Op::Iota(_) | Op::Undefined | Op::View(_) | Op::Reshape => true,
         Op::Elementwise(op) => {
             let size = count(node.results[0]);
             size > LARGE

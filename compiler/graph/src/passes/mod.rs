@@ -1,6 +1,7 @@
 //! The passes that need to see more than one operation.
 
 mod control_flow;
+mod counters;
 mod fused_multiply_add;
 mod hoist;
 mod trip_count;

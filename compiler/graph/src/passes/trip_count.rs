@@ -16,7 +16,7 @@ pub(super) fn trip_count(outer: &Graph, the_loop: &Loop) -> Option<u64> {
 }
 
 /// The operands of `value`, if it is `op` of something and an integer constant.
-fn with_constant(graph: &Graph, value: Value, op: Elementwise) -> Option<(Value, i128)> {
+pub(super) fn with_constant(graph: &Graph, value: Value, op: Elementwise) -> Option<(Value, i128)> {
     let node = graph.definition(value).filter(|node| node.op == Op::Elementwise(op))?;
     Some((node.operands[0], graph.splat_integer(node.operands[1])?))
 }

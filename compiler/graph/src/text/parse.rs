@@ -226,6 +226,7 @@ impl<'t> Parser<'t> {
     fn op_with_attributes(&mut self, name: &str, element: ElementType) -> Result<Op> {
         Ok(match name {
             "constant" => Op::Constant(self.literal(element.component())?),
+            "undefined" => Op::Undefined,
             "iota" => Op::Iota(self.integer()?),
             "compare" => Op::Elementwise(Elementwise::Compare(self.word("a comparison")?)),
             "threefry" => Op::Elementwise(Elementwise::Threefry(self.integer()?)),

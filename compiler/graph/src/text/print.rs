@@ -70,7 +70,9 @@ impl Graph {
                     [operand_types, result_types].map(|t| t.iter().join(", "));
                 write!(f, "[{}; {operands}; {results}]", to_ron(call)?)
             }
-            Op::Elementwise(_) | Op::Reshape | Op::While { .. } | Op::Case(_) => Ok(()),
+            Op::Elementwise(_) | Op::Undefined | Op::Reshape | Op::While { .. } | Op::Case(_) => {
+                Ok(())
+            }
         }
     }
 }
@@ -81,6 +83,7 @@ impl Op {
         match self {
             Self::Constant(_) => "constant",
             Self::Iota(_) => "iota",
+            Self::Undefined => "undefined",
             Self::Elementwise(op) => op.into(),
             Self::View(_) => "view",
             Self::Reshape => "reshape",

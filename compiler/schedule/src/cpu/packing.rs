@@ -12,6 +12,8 @@ use crate::task::Task;
 
 /// How many times an operand that is contiguous already must be read to be worth packing in panels.
 const PANEL_REUSE: f64 = 48.0;
+/// Strided elements that take up this much of a cache's sets evict each other.
+const CROWDED_BYTES: usize = 512 << 10;
 
 impl Packing for Preparer<'_> {
     fn runs(&self, analysis: &Analysis, load: Access) -> f64 {
@@ -45,6 +47,20 @@ impl Preparer<'_> {
             .count()
     }
 
+    /// Whether the elements that a contraction broadcasts one after another lie so far apart that
+    /// they fall in a few sets of the cache, and evict each other before their neighbours are used.
+    fn crowds_the_cache(&self, analysis: &Analysis, load: Access, panel: usize) -> bool {
+        let nest = analysis.nest;
+        let Some(reduced) = nest.loops_with(Role::Reduced).next_back() else { return false };
+        let stride = analysis
+            .stride(load, reduced)
+            .map_or(0, |stride| stride.unsigned_abs() as usize * load.element.bytes());
+        let reach = nest.loops[reduced].extent << stride.trailing_zeros().min(12);
+        stride >= 256
+            && reach >= CROWDED_BYTES
+            && analysis.reuse(load) * self.runs(analysis, load) >= 2.0 * panel as f64
+    }
+
     pub(super) fn pack_operands(&mut self, nest: &mut Nest, tasks: &mut Vec<Task>) {
         let Some(vector) = nest.vector_loop else { return };
         let analysis = Analysis::new(nest, self.machine);
@@ -68,6 +84,14 @@ impl Preparer<'_> {
         let packed = packed
             .filter_map(|&load| Some((load.load?, self.hoisting_depth(nest, load))))
             .collect_vec();
+
+        let transposed = scalars
+            .iter()
+            .filter(|&&load| is_contraction && self.crowds_the_cache(&analysis, load, panel));
+        let transposed = transposed
+            .filter_map(|&load| Some((load.load?, self.hoisting_depth(nest, load))))
+            .collect_vec();
+        let packed = [packed, transposed].concat();
 
         if is_contraction && extent > panel && extent.is_multiple_of(panel) {
             // Tiles share whichever operand they do not divide, so they divide the larger.
@@ -113,7 +137,7 @@ impl Preparer<'_> {
             .sorted_by_key(|&id| (id == vector, nest.loops[id].role == Role::Reduced))
             .collect_vec();
         let mut shape = order.iter().map(|&id| nest.loops[id].extent).collect_vec();
-        if let Some(row) = shape.last_mut() {
+        if let Some(row) = shape.last_mut().filter(|_| order.contains(&vector)) {
             *row =
                 row.next_multiple_of(analysis.register_lanes(vector).min(row.next_power_of_two()));
         }

@@ -135,7 +135,7 @@ fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> 
     let cache = machine.cache_bytes as f64;
     let mut seen: SmallVec<[Buffer; 32]> = SmallVec::new();
     let (mut tile, mut contracting) = (15.0, 0.0);
-    // The bytes of a tile: its own, those that other tiles read too, and those it touches again.
+    // The bytes of a tile: its own, those that the next tile reads too, and those it touches again.
     let (mut own, mut shared, mut again) = (0.0, 0.0, 0.0);
     for profile in profiles {
         let cut = tiling.cut(profile.leading.iter().copied())?;
@@ -144,17 +144,19 @@ fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> 
         contracting += if profile.is_contraction { computing } else { 0.0 };
         for touch in &profile.touches {
             let dividing = cut.iter().filter(|piece| touch.loops >> piece.0 & 1 == 1);
-            let is_shared = dividing.clone().count() < cut.len();
+
             let follows_last = cut.last().is_some_and(|last| touch.loops >> last.0 & 1 == 1);
             let rows = if follows_last { tiling.per_tile as f64 } else { 1.0 };
             let bytes = touch.bytes * rows / dividing.map(|piece| piece.1 as f64).product::<f64>();
             if seen.contains(&touch.buffer) {
                 again += bytes;
-            } else if is_shared {
+            } else if !follows_last && !cut.is_empty() {
                 shared += bytes;
             } else {
                 own += bytes;
-                tile += bytes * if touch.bytes > cache { FAR } else { NEAR };
+                // A contraction's arithmetic hides most of the wait.
+                let exposed = if profile.is_contraction { 0.3 } else { 1.0 };
+                tile += bytes * exposed * if touch.bytes > cache { FAR } else { NEAR };
             }
             seen.push(touch.buffer);
         }

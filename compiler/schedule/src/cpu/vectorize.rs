@@ -45,25 +45,23 @@ impl<'a> Analysis<'a> {
         self.nest.points_of(!self.loops_of(access))
     }
 
-    /// The lanes of one register, for the widest type that changes along a loop.
+    /// The lanes of one register, for the widest type that changes along a loop. A little work on
+    /// 64-bit types does not halve the lanes of all the rest.
     pub fn register_lanes(&self, id: usize) -> usize {
-        let varying = self
-            .nest
-            .terms
-            .iter()
-            .enumerate()
-            .filter(|(term, _)| self.dependence.of_term(*term) >> id & 1 == 1);
+        let terms = self.nest.terms.iter().enumerate();
+        let varying = terms.filter(|(term, _)| self.dependence.of_term(*term) >> id & 1 == 1);
         let computed = varying.map(|(_, term)| match term.kind {
-            TermKind::Within(..) => ElementType::I32,
-            _ => term.element,
+            TermKind::Within(..) => (ElementType::I32, 1),
+            _ => (term.element, self.nest.term_cost(term).max(1)),
         });
-        let stored = self
-            .nest
-            .accesses()
-            .filter(|access| access.load.is_none())
-            .map(|access| access.element);
-        self.machine.vector_bytes
-            / computed.chain(stored).map(ElementType::bytes).max().unwrap_or(4)
+        let stored = self.nest.accesses().filter(|access| access.load.is_none());
+        let (mut widest, mut wide_cost, mut total_cost) = (1, 0, 0);
+        for (element, cost) in computed.chain(stored.map(|access| (access.element, 1))) {
+            widest = element.bytes().max(widest);
+            wide_cost += if element.bytes() == 8 { cost } else { 0 };
+            total_cost += cost;
+        }
+        self.machine.vector_bytes / if 4 * wide_cost < total_cost { widest.min(4) } else { widest }
     }
 
     /// The parallel loops, innermost first, along which a vector that is loaded stays the same.

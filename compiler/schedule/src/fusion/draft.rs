@@ -173,6 +173,8 @@ impl Draft {
         nest.tidy(|id| {
             std::iter::successors(Some(id), |id| self.aliases.get(id).copied()).last().unwrap_or(id)
         });
+        // Folding indices leaves their parts unused.
+        nest.tidy(|id| id);
         nest.simplify_loops();
         nest
     }

@@ -19,6 +19,7 @@ impl Fuser<'_> {
             Op::Constant(literal) => {
                 return self.draft(step).define(term, TermKind::Constant(literal.bits() as u64));
             }
+            Op::Undefined => return self.draft(step).define(term, TermKind::Constant(0)),
             &Op::Iota(axis) => {
                 return self.draft(step).define(term, TermKind::Index(point.indices[axis].clone()));
             }

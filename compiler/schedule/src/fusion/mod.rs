@@ -201,12 +201,18 @@ impl Fuser<'_> {
     fn is_broadcast(&self, value: Value) -> bool {
         let count = |value| self.graph.ty(value).element_count();
         let value = self.graph.before_reshapes(value);
-        self.graph.splat_bits(value).is_some()
+        self.is_undefined(value)
+            || self.graph.splat_bits(value).is_some()
             || self.graph.as_view(value).is_some_and(|(source, _)| count(source) < count(value))
     }
 
+    fn is_undefined(&self, value: Value) -> bool {
+        self.graph.definition(value).is_some_and(|node| node.op == Op::Undefined)
+    }
+
     fn fill(&mut self, buffer: Buffer, value: Value) {
-        let shape = self.graph.shape(value);
+        // One element is enough to start the buffer's life.
+        let shape = if self.is_undefined(value) { &[] } else { self.graph.shape(value) };
         let step = self.begin_map(shape);
         let value = self.request(step, value, Draft::OWN_POINT);
         let draft = self.draft(step);

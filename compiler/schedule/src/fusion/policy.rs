@@ -1,6 +1,6 @@
 //! Chooses between computing a value again and storing it, and where to compute one that is stored.
 
-use ferrule_graph::{Graph, Node, Op, Value};
+use ferrule_graph::{Elementwise, Graph, Node, Op, Value};
 use ferrule_kernel::{Atom, Index, Symbol};
 
 use super::draft::{Draft, Purpose};
@@ -18,7 +18,12 @@ const SMALL: usize = 4096;
 /// An inner loop this long hides what is computed once outside it.
 const LONG_LOOP: f64 = 128.0;
 
+/// Arithmetic on counters is always inlined up to this depth, since it folds into one index.
+const DEEPEST_INDEX: u8 = 12;
+
 pub(super) struct Policy {
+    /// How many operations lie between each value and the counters and constants that it is made of.
+    index_depth: Vec<u8>,
     /// What it costs to compute an element of each value from those that will be stored, beyond
     /// the one load that reading it back would take.
     extra_cost: Vec<f64>,
@@ -47,7 +52,7 @@ pub(super) fn can_inline(graph: &Graph, node: &Node) -> bool {
         Op::Constant(literal) => {
             !literal.0.is_empty() && graph.ty(node.results[0]).element_count() == 1
         }
-        Op::Iota(_) | Op::Elementwise(_) | Op::View(_) | Op::Reshape => true,
+        Op::Iota(_) | Op::Undefined | Op::Elementwise(_) | Op::View(_) | Op::Reshape => true,
         Op::Pad(_) | Op::Concatenate(_) | Op::Gather(_) => true,
         Op::Reduce { .. } | Op::Dot(_) => {
             node.results.len() == 1 && combined_count(graph, node) <= 4
@@ -56,10 +61,24 @@ pub(super) fn can_inline(graph: &Graph, node: &Node) -> bool {
     }
 }
 
+fn is_index_arithmetic(graph: &Graph, node: &Node) -> bool {
+    use Elementwise::{Add, Convert, Mul, ShiftLeft, ShiftRightLogical, Sub};
+    graph.ty(node.results[0]).element.is_integer()
+        && match node.op {
+            Op::Iota(_) | Op::Constant(_) | Op::View(_) | Op::Reshape => true,
+            Op::Elementwise(Add | Sub | Convert(_)) => true,
+            Op::Elementwise(Mul | ShiftLeft | ShiftRightLogical) => {
+                graph.splat_bits(node.operands[1]).is_some()
+            }
+            _ => false,
+        }
+}
+
 impl Policy {
     pub fn new(graph: &Graph) -> Self {
         let uses = graph.use_counts();
         let mut extra_cost = vec![0.0; graph.value_count()];
+        let mut index_depth = vec![u8::MAX; graph.value_count()];
         let mut overwritten_at = vec![None; graph.value_count()];
         for (position, node) in graph.nodes().iter().enumerate() {
             let overwritten = match node.op {
@@ -71,6 +90,15 @@ impl Policy {
                 overwritten_at[graph.before_reshapes(operand).index()] = Some(position);
             }
             if !can_inline(graph, node) {
+                continue;
+            }
+            let result = node.results[0].index();
+            if is_index_arithmetic(graph, node) {
+                let deepest =
+                    node.operands.iter().map(|operand| index_depth[operand.index()]).max();
+                index_depth[result] = deepest.unwrap_or(0).saturating_add(1);
+            }
+            if index_depth[result] <= DEEPEST_INDEX {
                 continue;
             }
             let read = |&operand: &Value| match extra_cost[operand.index()] {
@@ -86,10 +114,9 @@ impl Policy {
                 _ => 1.0,
             };
             let once = own + node.operands.iter().map(read).sum::<f64>();
-            extra_cost[node.results[0].index()] =
-                (once * combined_count(graph, node) as f64 - 1.0).max(0.0);
+            extra_cost[result] = (once * combined_count(graph, node) as f64 - 1.0).max(0.0);
         }
-        Self { extra_cost, overwritten_at }
+        Self { index_depth, extra_cost, overwritten_at }
     }
 }
 
@@ -108,7 +135,8 @@ impl Fuser<'_> {
             return false;
         }
         match node.op {
-            Op::View(_) | Op::Reshape | Op::Iota(_) => return true,
+            Op::View(_) | Op::Reshape => return true,
+            _ if self.policy.index_depth[value.index()] <= DEEPEST_INDEX => return true,
             Op::Concatenate(axis) if !self.is_cheap_to_choose(node, axis) => return false,
             _ => {}
         }

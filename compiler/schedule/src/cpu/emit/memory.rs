@@ -319,6 +319,16 @@ impl NestEmitter<'_, '_> {
             let (value, guard) = (b.first_lane(value), guard.map(|guard| b.first_lane(guard)));
             return b.store(address, value, guard);
         }
+        if let Some(guard) = guard.filter(|&guard| self.b().is_uniform(guard)) {
+            // A branch is cheaper than a mask on most processors.
+            let condition = self.b().first_lane(guard);
+            self.address(&location, 0);
+            self.b().begin_if(condition);
+            self.store(PendingStore { location, value, guard: None });
+            self.b().begin_else(&[]);
+            self.b().end_if(&[]);
+            return;
+        }
         let (lanes, in_use) = (self.lanes(), self.mask());
         let (value, mask) = (self.b().splat(value, lanes), self.both(in_use, guard));
         match location.stride() {

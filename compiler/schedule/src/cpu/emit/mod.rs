@@ -74,7 +74,7 @@ fn scalars(spec: &KernelSpec) -> FxHashMap<Buffer, Scalar> {
                 }
                 Some(_) => {}
                 None if nest.loops.is_empty() || is_total => {
- found.insert(buffer, storage_scalar(access.element));
+                    found.insert(buffer, storage_scalar(access.element));
                 }
                 None => ruled_out.push(buffer),
             }
