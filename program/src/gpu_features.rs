@@ -40,6 +40,15 @@ pub enum GpuFlag {
     PreserveSpecials32,
     /// `shaderSignedZeroInfNanPreserveFloat64`.
     PreserveSpecials64,
+    /// No Vulkan device has the rest. Shared arrays take only their own size, and an aligned
+    /// vector in one is moved in one access.
+    PackedShared,
+    /// Remainders, rotations, upper products and `f32` extrema need no expansion.
+    WholeArithmetic,
+    /// The factors of tiles may be `bf16`s, loaded from a shared array of `i16`.
+    TileBfloat16,
+    /// The factors of tiles may be loaded from a shared array of `f32`, and keep 11 bits of each.
+    TileTf32,
 }
 
 /// [`crate::ExecutableTarget::features`] as a GPU has them. The default is the portable target.

@@ -62,4 +62,10 @@ pub enum Format {
     /// A SPIR-V 1.5 module in the host's byte order.
     #[strum(to_string = "vulkan-spirv")]
     VulkanSpirv,
+    /// A [`crate::LaunchObject`] that holds PTX.
+    #[strum(to_string = "cuda-ptx")]
+    Ptx,
+    /// A [`crate::LaunchObject`] that holds a linked code object of version 5.
+    #[strum(to_string = "rocm-hsaco")]
+    AmdgpuCodeObject,
 }

@@ -78,7 +78,7 @@ impl Generator {
                 (c"x86_64-unknown-linux", c"x86-64", &X86_REQUIRED[..], X86_TUNING)
             }
             Format::ElfAarch64 => (c"aarch64-unknown-linux", c"generic", &[][..], "+neon"),
-            format @ Format::VulkanSpirv => return Err(Error::Format(format)),
+            format => return Err(Error::Format(format)),
         };
         if let Some(feature) = required.iter().find(|&&name| !target.features.contains(name)) {
             return Err(Error::MissingFeature { format: target.format, feature });

@@ -31,7 +31,7 @@ impl<'data> Image<'data> {
         let architecture = match format {
             Format::ElfX86_64 => Architecture::X86_64,
             Format::ElfAarch64 => Architecture::Aarch64,
-            Format::VulkanSpirv => Architecture::Unknown,
+            _ => Architecture::Unknown,
         };
         if (file.kind(), file.architecture()) != (ObjectKind::Relocatable, architecture) {
             return Err(format!("it is not a relocatable {format} object").into());
