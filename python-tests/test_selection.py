@@ -60,6 +60,7 @@ def test_local_sync_driver(run_python):
         ("FERRULE_CPU_DEVICES", "0"),
         ("FERRULE_CPU_DEVICES", "1000000000"),
         ("FERRULE_CPU_DRIVER", "other"),
+        ("FERRULE_DRIVER", "abacus"),
         ("FERRULE_LOG", "loud"),
         ("FERRULE_THREADS", "-1"),
     ],
@@ -93,7 +94,10 @@ def test_only_entry_points_are_exported():
     command = ["nm", "--dynamic", "--defined-only", "-j", ferrule.library_path()]
     assert set(subprocess.check_output(command, text=True).split()) == {
         "GetPjrtApi",
+        "ferrule_best_driver",
         "ferrule_describe",
+        "ferrule_drivers",
+        "ferrule_gpu_activity",
         "ferrule_register_ffi_target",
         "ferrule_register_ffi_type",
     }

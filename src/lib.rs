@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
-use ferrule_hal::Driver;
+use ferrule_hal::{Driver, Options};
 use ferrule_pjrt::ffi;
 use pjrt_sys::ffi::XLA_FFI_TypeInfo;
 
@@ -19,13 +19,38 @@ pub extern "C" fn GetPjrtApi() -> *const c_void {
     ptr::from_ref(ferrule_pjrt::api(DRIVERS)).cast()
 }
 
-/// Shows `sink` a report on the drivers, and says whether any has a device.
+/// Shows `sink` a report on the drivers, and says whether it holds no error.
 #[unsafe(no_mangle)]
 pub extern "C" fn ferrule_describe(sink: extern "C" fn(*const c_char)) -> bool {
     let report = ferrule_pjrt::describe(DRIVERS);
     let (Ok(text) | Err(text)) = &report;
-    sink(CString::new(text.as_str()).unwrap_or_default().as_ptr());
+    show(sink, text);
     report.is_ok()
+}
+
+/// Shows `sink` the name of each driver.
+#[unsafe(no_mangle)]
+pub extern "C" fn ferrule_drivers(sink: extern "C" fn(*const c_char)) {
+    DRIVERS.iter().for_each(|driver| show(sink, driver.name()));
+}
+
+/// Shows `sink` the name of the driver that a client gets if it names none, or else an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn ferrule_best_driver(sink: extern "C" fn(*const c_char)) -> bool {
+    let best = ferrule_pjrt::choose_driver(DRIVERS, &Options::default());
+    show(sink, best.as_ref().map_or_else(|error| error.message(), |driver| driver.name()));
+    best.is_ok()
+}
+
+fn show(sink: extern "C" fn(*const c_char), text: &str) {
+    sink(CString::new(text).unwrap_or_default().as_ptr());
+}
+
+/// How many launches, and how many round trips to the host, programs have made on GPUs.
+#[unsafe(no_mangle)]
+pub extern "C" fn ferrule_gpu_activity(launches: &mut u64, round_trips: &mut u64) {
+    let activity = ferrule_gpu::activity();
+    (*launches, *round_trips) = (activity.launches, activity.round_trips);
 }
 
 /// Registers the `XLA_FFI_Handler`s of a custom call.

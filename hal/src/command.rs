@@ -31,7 +31,7 @@ pub enum Source {
 }
 
 /// Fills, copies and dispatches may overlap unless a barrier or an event stands between them.
-/// Control flow and host functions act as barriers, and so does the end of a list of commands.
+/// Swaps, control flow and host functions act as barriers, as does the end of a list of commands.
 pub enum Command {
     /// Repeats a pattern of 1, 2, 4 or 8 bytes, whose length divides that of the target.
     Fill {
@@ -82,7 +82,7 @@ pub struct Dispatch {
     pub workgroups: [u32; 3],
     pub bindings: Vec<Binding>,
     pub constants: Vec<u64>,
-    /// Memory private to a workgroup while it runs.
+    /// Memory private to a workgroup while it runs. A GPU kernel declares its own instead.
     pub scratch_bytes: usize,
     /// A rough time for the whole grid on one of the device's units.
     pub nanoseconds: u64,
@@ -98,6 +98,19 @@ pub trait HostFunction: Send + Sync {
         workers: &dyn Workers,
         context: &dyn Any,
     ) -> Result<()>;
+
+    /// What it does with an argument, so that a device with memory of its own moves no more.
+    fn access(&self, _argument: usize) -> Access {
+        Access::ReadWrite
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Sets all of it, and reads none of what it held.
+    Write,
+    ReadWrite,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use std::time::Duration;
 use ferrule_program::{DeviceTarget, ExecutableTarget};
 
 use crate::{
-    Buffer, CommandBuffer, Error, MemoryPool, QueueAffinity, Result, Semaphore, SemaphoreFlags,
-    Submission, Timepoint, ValidRecording, WaitMode,
+    CommandBuffer, Error, MemoryPool, QueueAffinity, Result, Semaphore, SemaphoreFlags, Submission,
+    Timepoint, ValidRecording, WaitMode,
 };
 
 pub trait Driver: Send + Sync {
@@ -21,7 +21,11 @@ pub trait Driver: Send + Sync {
     /// The [`Options`] that it reads.
     fn option_names(&self) -> &'static [&'static str];
 
-    /// Opens at least one device, or says why it cannot.
+    /// Whether there is a device that is not a simulation in software. It opens none.
+    fn has_hardware(&self) -> bool;
+
+    /// Opens at least one device, or says why it cannot. If the machine lacks something, the
+    /// error is [`Unavailable`](crate::ErrorKind::Unavailable).
     fn create_devices(&self, options: &Options) -> Result<Vec<Arc<dyn Device>>>;
 }
 
@@ -57,19 +61,20 @@ pub trait Device: Send + Sync {
 
     fn memory(&self) -> &Arc<MemoryPool>;
 
-    /// Where the host can read and write one of this device's buffers.
-    fn host_pointer(&self, buffer: &Buffer) -> Result<*mut u8>;
+    /// Whether the device's addresses are the host's. Each can then use the other's memory in place.
+    fn shares_host_memory(&self) -> bool;
 
-    /// Makes host memory usable by the device without a copy.
+    /// Copies bytes to the device, outside any queue. Whatever is submitted afterwards sees them.
     ///
     /// # Safety
-    /// The memory is valid until `owner` is dropped.
-    unsafe fn import(
-        &self,
-        data: *mut u8,
-        bytes: usize,
-        owner: Box<dyn Send + Sync>,
-    ) -> Result<Buffer>;
+    /// The memory is allocated, and no work uses it.
+    unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()>;
+
+    /// Copies bytes from the device, outside any queue.
+    ///
+    /// # Safety
+    /// The memory is allocated, and no work writes it.
+    unsafe fn read(&self, from: u64, data: &mut [u8]) -> Result<()>;
 
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>>;
 

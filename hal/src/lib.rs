@@ -13,6 +13,8 @@ mod command;
 mod device;
 mod error;
 mod event;
+pub mod fork;
+mod host_bytes;
 mod memory_pool;
 mod queue;
 mod semaphore;
@@ -22,12 +24,13 @@ mod wait;
 
 pub use buffer::{Allocator, Block, Buffer, Span};
 pub use command::{
-    Command, CommandBuffer, Dispatch, HostFunction, HostKind, Recording, Serial, Slice, Source,
-    Workers,
+    Access, Command, CommandBuffer, Dispatch, HostFunction, HostKind, Recording, Serial, Slice,
+    Source, Workers,
 };
 pub use device::{Device, Driver, Executable, Options};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::{Event, EventFlags};
+pub use host_bytes::HostBytes;
 pub use memory_pool::{MemoryPool, MemoryStats};
 pub use queue::{Invocation, Operation, QueueAffinity, Submission, Timepoints};
 pub use semaphore::{HostSemaphore, Listener, Semaphore, SemaphoreFlags, Ticket, Timepoint};

@@ -43,6 +43,13 @@ pub trait Operation: Send {
     /// such as allocating or rearranging memory, and names the commands to run, if any.
     fn start(&mut self, workers: &dyn Workers) -> Result<Option<Invocation<'_>>>;
 
+    /// Whether `start` touches nothing that the waits protect. A driver may then call it while the
+    /// awaited work is still in a queue that the commands will join, and once more after that work
+    /// if memory ran out.
+    fn may_start_early(&self) -> bool {
+        false
+    }
+
     /// Called exactly once, in the host's floating-point mode, with the error of a wait, of
     /// `start` or of a command, if any. Returning `Ok` keeps a failure off the timelines.
     fn finish(self: Box<Self>, result: Result<()>) -> Result<()> {

@@ -4,12 +4,12 @@ use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use ferrule_compiler_bridge::STABLEHLO_VERSION;
-use ferrule_hal::{Driver, Error, ErrorKind, Options, Result};
+use ferrule_hal::{Driver, Options, Result};
 use pjrt_sys::*;
 
 use crate::entry::{Shared, serve, shared_list};
 use crate::named_value::{self, NamedValue};
-use crate::platform::Platform;
+use crate::platform::{Platform, choose_driver};
 use crate::{buffer, callback, client, device, error, event};
 use crate::{executable, layout, loaded, topology, transfer};
 
@@ -35,11 +35,8 @@ fn plugin() -> &'static Plugin {
     PLUGIN.get().expect("entries are reached only through the table")
 }
 
-/// The platform of the first driver that has devices.
 pub(crate) fn open_platform(options: &Options) -> Result<Platform> {
-    let none = Err(Error::new(ErrorKind::Unavailable, "this build has no driver"));
-    let drivers = plugin().drivers.iter();
-    drivers.fold(none, |found, &driver| found.or_else(|_| Platform::open(driver, options.clone())))
+    Platform::open(choose_driver(plugin().drivers, options)?, options.clone())
 }
 
 fn table() -> PJRT_Api {
@@ -131,6 +128,8 @@ fn fill_unimplemented(api: &mut PJRT_Api) {
 
 #[cfg(test)]
 mod tests {
+    use ferrule_hal::ErrorKind;
+
     use super::*;
 
     #[test]

@@ -59,7 +59,7 @@ pub fn fill(api: &mut PJRT_Api) {
 
     // NumPy then reads through the pointer, without a copy.
     on!(api.PJRT_Buffer_IsOnCpu, buffer, |buffer, args| {
-        args.is_on_cpu = buffer.place.device.runtime.target().device == "cpu";
+        args.is_on_cpu = buffer.place.device.runtime.shares_host_memory();
     });
     on!(api.PJRT_Buffer_UnsafePointer, buffer, |buffer, args| {
         buffer.pointer().map(|pointer| args.buffer_pointer = pointer.expose_provenance())

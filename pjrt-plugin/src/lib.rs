@@ -26,4 +26,4 @@ mod topology;
 mod transfer;
 
 pub use api::api;
-pub use platform::describe;
+pub use platform::{choose_driver, describe};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
 use ferrule_compiler_bridge::Settings;
-use ferrule_hal::{Device, Driver, Error, Options, Result, catch_panic};
+use ferrule_hal::{Device, Driver, Error, ErrorKind, Options, Result, catch_panic};
 use ferrule_program::build_identity;
 use tracing::level_filters::LevelFilter;
 
@@ -28,12 +28,11 @@ impl Platform {
     pub fn open(driver: &dyn Driver, mut options: Options) -> Result<Self> {
         let mut variables = String::new();
         for &name in OPTION_NAMES.iter().chain(driver.option_names()) {
-            let variable = format!("FERRULE_{}", name.to_uppercase());
-            if let Some(value) = std::env::var_os(&variable).filter(|value| !value.is_empty())
+            if let Some((variable, value)) = variable(name)
                 && !options.0.contains_key(name)
             {
-                options = options.with(name, value.display());
-                variables += &format!(" {variable}={}", value.display());
+                options = options.with(name, &value);
+                variables += &format!(" {variable}={value}");
             }
         }
         Self::configure(driver, &options).map_err(|error| match variables.is_empty() {
@@ -57,24 +56,52 @@ impl Platform {
     }
 }
 
+/// The name and the value of an option's environment variable, if it is set.
+fn variable(option: &str) -> Option<(String, String)> {
+    let name = format!("FERRULE_{}", option.to_uppercase());
+    let value = std::env::var_os(&name).filter(|value| !value.is_empty())?;
+    Some((name, value.display().to_string()))
+}
+
+/// The driver that the option `driver` or its variable names, or else the first with hardware.
+pub fn choose_driver<'a>(drivers: &[&'a dyn Driver], options: &Options) -> Result<&'a dyn Driver> {
+    let wanted = options.0.get("driver").cloned().or_else(|| Some(variable("driver")?.1));
+    let suits = |driver: &&dyn Driver| match &wanted {
+        Some(name) => driver.name() == name,
+        None => driver.has_hardware(),
+    };
+    drivers.iter().copied().find(suits).ok_or_else(|| {
+        let names: Vec<_> = drivers.iter().map(|driver| driver.name()).collect();
+        let (wanted, names) = (wanted.unwrap_or_default(), names.join(", "));
+        Error::invalid(format!("option driver (FERRULE_DRIVER) is {wanted:?}: expected {names}"))
+    })
+}
+
 fn name(driver: &dyn Driver) -> String {
     format!("ferrule_{}", driver.name())
 }
 
-/// The build and each driver's devices, or why it has none. It is an error if all have none.
+/// The build and each driver's devices, or why it has none. It is an error if a driver fails
+/// for more than the lack of a device.
 pub fn describe(drivers: &[&dyn Driver]) -> Result<String, String> {
     let mut report = format!("{}\n", *VERSION);
-    let mut available = false;
+    let mut is_sound = true;
     for &driver in drivers {
         match catch_panic(|| Platform::open(driver, Options::default())) {
             Ok(Platform { name, devices, .. }) => {
-                available = true;
                 for (id, device) in devices.iter().enumerate() {
                     writeln!(report, "{name}:{id}  {}", device.description()).ok();
                 }
             }
-            Err(error) => report += &format!("{} is unavailable: {error}\n", name(driver)),
+            Err(error) => {
+                is_sound &= error.kind() == ErrorKind::Unavailable;
+                report += &format!("{} is unavailable: {error}\n", name(driver));
+            }
         }
     }
-    if available { Ok(report) } else { Err(report) }
+    match choose_driver(drivers, &Options::default()) {
+        Ok(best) => report += &format!("ferrule selects {}\n", name(best)),
+        Err(error) => return Err(format!("{report}{error}\n")),
+    }
+    if is_sound { Ok(report) } else { Err(report) }
 }

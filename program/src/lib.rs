@@ -47,6 +47,26 @@ pub struct Program {
     pub cost: Cost,
 }
 
+impl Program {
+    /// Gives a copy of its one parameter, on any device.
+    pub fn copy(ty: &TensorType) -> Self {
+        let region = |storage| Region { storage, offset: 0, bytes: ty.bytes() };
+        let ports = vec![Port::from(ty.clone())];
+        Self {
+            name: "copy".into(),
+            signature: Signature { parameters: ports.clone(), results: ports, donors: vec![None] },
+            constants: Vec::new(),
+            executable: Executable::default(),
+            plan: Plan {
+                slots: vec![region(Storage::Parameter(0)), region(Storage::Result(0))],
+                arena_bytes: 0,
+                steps: vec![Step::Copy { from: Slot(0), to: Slot(1) }],
+            },
+            cost: Cost::default(),
+        }
+    }
+}
+
 /// What a caller passes and receives. Every tensor is dense and row-major.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {

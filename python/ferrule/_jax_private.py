@@ -40,20 +40,29 @@ callback_primitives = (
 )
 # Below the priority of JAX's own CPU backend, so that only a selection makes us default.
 _PRIORITY = -100
+# The platforms that inherit the CPU's lowering rules.
+_heirs: list[str] = []
 
 
 def register_backend(
-    platform: str, alias: str, library: Path, options: Callable[[], Mapping[str, int]]
+    platform: str, library: Path, options: Callable[[], Mapping[str, int | str]]
 ) -> None:
     """As `xla_bridge.register_plugin`, but silent where the platform is not selected."""
     c_api = xla_client.load_pjrt_plugin_dynamically(platform, str(library))
     _profiler.register_plugin_profiler(c_api)
+
+    def make_topology(name: str = "", **given: Any) -> Any:
+        return xla_client.make_c_api_device_topology(c_api, name, **{**options(), **given})
+
     xla_bridge.register_backend_factory(
         platform,
         functools.partial(xla_bridge.make_pjrt_c_api_client, platform, options),
         priority=_PRIORITY,
-        make_topology=functools.partial(xla_client.make_c_api_device_topology, c_api),
+        make_topology=make_topology,
     )
+
+
+def register_alias(alias: str, platform: str) -> None:
     xla_bridge._alias_to_platforms[alias] = [platform]
 
 
@@ -76,12 +85,15 @@ def enable_persistent_cache(platform: str) -> None:
     compilation_cache.is_cache_used = is_used
 
 
-def honour_may_alias(platform: str) -> None:
+def honour_may_alias(platform: str, shares_memory: bool) -> None:
     """JAX lends NumPy's memory to the backend even when told `may_alias=False`."""
     upload = pxla.shard_arg_handlers[np.ndarray]
     always_copy = xla_client.ArrayCopySemantics.ALWAYS_COPY
 
     def owned(source: np.ndarray, result: Any) -> Any:
+        if not shares_memory:  # The loan ends with the transfer.
+            ours = any(device.platform == platform for device in result.devices())
+            return result.block_until_ready() if ours else result
         start, end = np.lib.array_utils.byte_bounds(source)
         lent = any(
             shard.device.platform == platform
@@ -185,12 +197,14 @@ def inherit_cpu_rules(platform: str, wanted: Callable[[core.Primitive], bool]) -
     such as `spsolve`. Those are inherited too.
     """
     rules = mlir._platform_specific_lowerings
+    _heirs.append(platform)
 
     class Watched(dict[core.Primitive, Any]):
         def __setitem__(self, primitive: core.Primitive, entry: Any) -> None:
             super().__setitem__(primitive, entry)
             if primitive not in mlir._lowerings:
-                rules[platform].setdefault(primitive, entry)
+                for heir in _heirs:
+                    rules[heir].setdefault(primitive, entry)
 
     rules[platform].update({p: entry for p, entry in rules["cpu"].items() if wanted(p)})
     rules["cpu"] = Watched(rules["cpu"])

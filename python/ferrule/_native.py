@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
-from ctypes import c_bool, c_char_p, c_int, c_void_p, py_object
+from collections.abc import Callable, Mapping
+from ctypes import c_bool, c_char_p, c_int, c_uint64, c_void_p, py_object
 
 from ferrule import library_path
 
@@ -20,8 +20,12 @@ _STAGES = ("instantiate", "prepare", "initialize", "execute")
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(library_path()))
-    library.ferrule_describe.argtypes = [_Sink]
-    library.ferrule_describe.restype = c_bool
+    for report in library.ferrule_describe, library.ferrule_best_driver:
+        report.argtypes, report.restype = [_Sink], c_bool
+    library.ferrule_drivers.argtypes = [_Sink]
+    library.ferrule_drivers.restype = None
+    library.ferrule_gpu_activity.argtypes = [ctypes.POINTER(c_uint64)] * 2
+    library.ferrule_gpu_activity.restype = None
     library.ferrule_register_ffi_target.argtypes = [c_char_p, c_int, c_void_p * 4]
     library.ferrule_register_ffi_target.restype = None
     library.ferrule_register_ffi_type.argtypes = [c_void_p, c_void_p]
@@ -35,14 +39,34 @@ def _pointer(capsule: object) -> int | None:
     return _capsule_pointer(capsule, _capsule_name(capsule))
 
 
-def describe() -> str:
-    """The build, its drivers and their devices, as lines of text."""
+def _text(report: Callable[[object], bool]) -> str:
     texts: list[bytes] = []
-    described = _library().ferrule_describe(_Sink(texts.append))
+    succeeded = report(_Sink(texts.append))
     text = b"".join(texts).decode()
-    if not described:
+    if not succeeded:
         raise RuntimeError(text)
     return text
+
+
+def describe() -> str:
+    """The build, its drivers and their devices, as lines of text."""
+    return _text(_library().ferrule_describe)
+
+
+def drivers() -> list[str]:
+    names: list[bytes] = []
+    _library().ferrule_drivers(_Sink(names.append))
+    return [name.decode() for name in names]
+
+
+def best_driver() -> str:
+    return _text(_library().ferrule_best_driver)
+
+
+def gpu_activity() -> tuple[int, int]:
+    launches, round_trips = c_uint64(), c_uint64()
+    _library().ferrule_gpu_activity(launches, round_trips)
+    return launches.value, round_trips.value
 
 
 def register_ffi_target(name: str, handler: object, api_version: int) -> None:

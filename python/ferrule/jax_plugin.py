@@ -4,8 +4,6 @@ from importlib import import_module
 
 import jax
 
-ALIAS = "ferrule"
-PLATFORM = "ferrule_cpu"
 OLDEST_JAX = (0, 10, 2)
 SUPPORTED_JAX = "0.10.2 through 0.12.2"
 
@@ -13,11 +11,11 @@ SUPPORTED_JAX = "0.10.2 through 0.12.2"
 def initialize() -> None:
     """Called by JAX before it starts its backends, whether or not Ferrule is selected."""
     listed = (jax.config.jax_platforms or "").split(",")
-    selected = ALIAS in listed or PLATFORM in listed
+    selected = any(name.partition("_")[0] == "ferrule" for name in listed)
     try:
         if jax.version.__version_info__ < OLDEST_JAX:
             raise ImportError("it is too old")
-        import_module("ferrule._registration").register(PLATFORM, ALIAS)
+        import_module("ferrule._registration").register(listed)
     except (ImportError, AttributeError) as error:
         if selected:
             raise RuntimeError(

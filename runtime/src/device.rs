@@ -31,6 +31,10 @@ impl Device {
         self.hal().target()
     }
 
+    pub fn shares_host_memory(&self) -> bool {
+        self.hal().shares_host_memory()
+    }
+
     pub fn memory_stats(&self) -> MemoryStats {
         self.hal().memory().stats()
     }

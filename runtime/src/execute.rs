@@ -335,6 +335,7 @@ struct Run {
 
 impl Operation for Run {
     fn start(&mut self, _: &dyn Workers) -> Result<Option<Invocation<'_>>> {
+        self.bindings.clear();
         self.bindings.reserve(self.storages.len() + 1);
         for storage in &self.storages {
             self.bindings.push(storage.buffer()?.span());
@@ -343,5 +344,9 @@ impl Operation for Run {
         // SAFETY: the run owns its memory. It follows the writers of its arguments and the readers
         // of those donated, and is on record as the reader or writer of each.
         Ok(Some(unsafe { Invocation::new(&*self.commands, &self.bindings, &self.host) }))
+    }
+
+    fn may_start_early(&self) -> bool {
+        true
     }
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::slice;
 use std::sync::Arc;
 
-use ferrule_hal::{Error, HostFunction, Result, Workers};
+use ferrule_hal::{Access, Error, HostFunction, Result, Workers};
 use ferrule_program::{HostCall, TensorType};
 
 use crate::Event;
@@ -71,6 +71,10 @@ impl HostFunction for ClientFunction {
             normalise(ty.element, data);
         }
         result
+    }
+
+    fn access(&self, argument: usize) -> Access {
+        if argument < self.operands.len() { Access::Read } else { Access::Write }
     }
 }
 

@@ -9,6 +9,7 @@
 mod device;
 mod event;
 mod execute;
+mod hazards;
 mod host;
 mod record;
 mod relayout;

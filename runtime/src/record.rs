@@ -10,6 +10,7 @@ use ferrule_hal::{
 };
 use ferrule_program::{Program, Slot, Step, Storage, TensorType};
 
+use crate::hazards::Hazards;
 use crate::host::ClientFunction;
 use crate::routine::RoutineFunction;
 
@@ -33,7 +34,8 @@ pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Resu
         };
         Slice { source, offset: region.offset, bytes: region.bytes }
     });
-    let mut recorder = Recorder { device, program, executable: None, calls_host: false };
+    let hazards = Hazards::new(&program.plan);
+    let mut recorder = Recorder { device, program, hazards, executable: None, calls_host: false };
     let commands = recorder.list(&program.plan.steps)?;
     let recording = Recording { affinity: QueueAffinity::ANY, slots: slots.collect(), commands };
     // SAFETY: the caller vouches for the kernels. A valid program gives routines and host calls
@@ -48,13 +50,14 @@ pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Resu
 fn upload_constant(device: &dyn hal::Device, data: &[u8]) -> Result<Arc<Buffer>> {
     let buffer = device.memory().allocate(data.len())?;
     // SAFETY: the buffer is new, and as long as the data.
-    unsafe { device.host_pointer(&buffer)?.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+    unsafe { device.write(buffer.span().address, data) }?;
     Ok(Arc::new(buffer))
 }
 
 struct Recorder<'a> {
     device: &'a dyn hal::Device,
     program: &'a Program,
+    hazards: Hazards<'a>,
     /// Loaded by the first dispatch, since a program without any may have no variant.
     executable: Option<Arc<dyn hal::Executable>>,
     calls_host: bool,
@@ -64,9 +67,10 @@ impl Recorder<'_> {
     fn list(&mut self, steps: &[Step]) -> Result<Vec<Command>> {
         let mut commands = Vec::with_capacity(2 * steps.len());
         for step in steps {
-            commands.extend([self.command(step)?, Command::Barrier]);
+            commands.extend(self.hazards.needs_barrier(step).then_some(Command::Barrier));
+            commands.push(self.command(step)?);
         }
-        commands.pop();
+        self.hazards.clear();
         Ok(commands)
     }
 

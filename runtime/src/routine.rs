@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use ferrule_hal::{Error, ErrorKind, HostFunction, Result, Workers};
+use ferrule_hal::{Access, Error, ErrorKind, HostFunction, Result, Workers};
 use ferrule_library::Prepared;
 use ferrule_program::Routine;
 
@@ -25,6 +25,10 @@ impl HostFunction for RoutineFunction {
         let operands = unsafe { &*(operands as *const [*mut u8] as *const [*const u8]) };
         // SAFETY: a valid program's slots hold the routine's types, and no result overlaps.
         unsafe { self.prepared.run(operands, results, &Lent(workers)) }.map_err(convert)
+    }
+
+    fn access(&self, argument: usize) -> Access {
+        if argument < self.operand_count { Access::Read } else { Access::Write }
     }
 }
 

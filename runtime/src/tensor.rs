@@ -44,10 +44,11 @@ impl Tensor {
     }
 
     /// Keeps the memory alive and out of donations. It holds the value once the tensor is ready.
+    /// The address is the device's, and so of use to the host only if they share their memory.
     pub fn external_reference(&self) -> Result<ExternalReference> {
         let guard = self.storage.read_recursive();
         let storage = guard.as_ref().ok_or_else(deleted)?;
-        let address = storage.host_pointer()?.expose_provenance();
+        let address = storage.buffer()?.span().address as usize;
         storage.external_references.fetch_add(1, Ordering::Relaxed);
         Ok(ExternalReference { storage: storage.clone(), address })
     }
@@ -108,8 +109,10 @@ impl Storage {
         Ok(self.buffer.get_or_init(|| buffer))
     }
 
-    pub fn host_pointer(&self) -> Result<*mut u8> {
-        self.device.hal().host_pointer(self.buffer()?)
+    /// Absent if the host cannot reach the memory.
+    pub fn host_pointer(&self) -> Result<Option<*mut u8>> {
+        let pointer = std::ptr::with_exposed_provenance_mut(self.buffer()?.span().address as usize);
+        Ok(self.device.shares_host_memory().then_some(pointer))
     }
 
     pub fn is_imported(&self) -> bool {

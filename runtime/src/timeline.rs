@@ -131,6 +131,10 @@ impl<Work: Operation> Operation for Tracked<Work> {
         self.work.start(workers)
     }
 
+    fn may_start_early(&self) -> bool {
+        self.work.may_start_early()
+    }
+
     fn finish(self: Box<Self>, result: Result<()>) -> Result<()> {
         self.completion.result.get_or_init(|| result);
         Ok(())

@@ -1,9 +1,12 @@
 //! Moves tensors between the host and devices.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::Arc;
 
-use ferrule_hal::{Error, Invocation, Operation, Result, Serial, Workers};
-use ferrule_program::{ALIGNMENT, ElementType, TensorType};
+use ferrule_hal::{
+    self as hal, Buffer, Error, HostBytes, Invocation, Operation, Result, Serial, Span, Workers,
+};
+use ferrule_program::{ALIGNMENT, ElementType, Program, TensorType};
 use parking_lot::Mutex;
 
 use crate::relayout::{Relayout, is_narrow, normalise};
@@ -66,9 +69,10 @@ impl Device {
         let bytes = checked_bytes(&ty)?;
         let relayout = Relayout::new(&ty, strides, None)?;
         let is_aligned = bytes > 0 && data.addr().is_multiple_of(ALIGNMENT);
+        let may_alias = may_alias && self.shares_host_memory();
         if may_alias && is_aligned && relayout.is_identity() && !is_narrow(ty.element) {
             // SAFETY: the caller lends the memory until the loan is dropped.
-            return unsafe { self.borrow(ty, data.cast_mut(), Box::new(loan)) };
+            return Ok(unsafe { self.borrow(ty, data.cast_mut(), Box::new(loan)) });
         }
         let storage = Storage::deferred(self, bytes);
         let is_brief = loan.is_none() || bytes <= BRIEF_BYTES;
@@ -95,6 +99,10 @@ impl Device {
     pub unsafe fn import(&self, ty: TensorType, data: *mut u8, release: Release) -> Result<Tensor> {
         let loan = Box::new(Loan::new(release));
         self.hal().health()?;
+        if !self.shares_host_memory() {
+            let message = format!("a {} device cannot use foreign memory", self.target().device);
+            return Err(Error::new(hal::ErrorKind::Unimplemented, message));
+        }
         if checked_bytes(&ty)? == 0 {
             return self.allocate(ty, Event::settled(Ok(())));
         }
@@ -102,20 +110,16 @@ impl Device {
             return Err(Error::invalid(format!("{data:p} is not aligned for {}", ty.element)));
         }
         // SAFETY: the caller lends the memory until the loan is dropped.
-        unsafe { self.borrow(ty, data, loan) }
+        Ok(unsafe { self.borrow(ty, data, loan) })
     }
 
     /// # Safety
-    /// The memory holds a value of the type until `owner` is dropped.
-    unsafe fn borrow(
-        &self,
-        ty: TensorType,
-        data: *mut u8,
-        owner: Box<dyn Send + Sync>,
-    ) -> Result<Tensor> {
+    /// The device shares the memory, which holds a value of the type until `owner` is dropped.
+    unsafe fn borrow(&self, ty: TensorType, data: *mut u8, owner: Box<dyn Send + Sync>) -> Tensor {
+        let span = Span { address: data.expose_provenance() as u64, bytes: ty.bytes() };
         // SAFETY: the caller's promise.
-        let buffer = unsafe { self.hal().import(data, ty.bytes(), owner) }?;
-        Ok(Tensor::new(ty, Storage::holding(self, buffer), Event::settled(Ok(()))))
+        let buffer = unsafe { Buffer::foreign(span, owner) };
+        Tensor::new(ty, Storage::holding(self, buffer), Event::settled(Ok(())))
     }
 }
 
@@ -133,10 +137,24 @@ impl Tensor {
     /// A copy on `device`, which may be the tensor's own.
     pub fn copy_to(&self, device: &Device) -> Result<Tensor> {
         device.hal().health()?;
+        if !device.shares_host_memory() && self.is_on(device) {
+            return self.copy_within(device);
+        }
         let storage = Storage::deferred(device, self.ty().bytes());
         let relayout = Relayout::new(self.ty(), None, None)?;
         let ready = self.send(Place::Device(storage.clone()), relayout)?;
         Ok(Tensor::new(self.ty().clone(), storage, ready))
+    }
+
+    fn is_on(&self, device: &Device) -> bool {
+        self.storage.read_recursive().as_ref().is_some_and(|storage| storage.device == *device)
+    }
+
+    /// Copies without leaving the device, by running a program of one step.
+    fn copy_within(&self, device: &Device) -> Result<Tensor> {
+        // SAFETY: it has no kernels.
+        let copy = unsafe { device.load(&Program::copy(self.ty())) }?;
+        Ok(copy.execute(&[self], Default::default())?.outputs.remove(0))
     }
 
     fn send(&self, to: Place, relayout: Relayout) -> Result<Event> {
@@ -148,6 +166,7 @@ impl Tensor {
             let guard = self.storage.read_recursive();
             let storage = guard.as_ref().ok_or_else(deleted)?;
             if storage.bytes <= BRIEF_BYTES
+                && storage.device.shares_host_memory()
                 && let Some(written) = self.ready().poll()
             {
                 return Ok(Event::settled(written.and_then(|()| transfer(storage).run(&Serial))));
@@ -174,10 +193,18 @@ enum Place {
 }
 
 impl Place {
-    fn pointer(&self) -> Result<*mut u8> {
+    /// Absent if the host cannot reach it.
+    fn pointer(&self) -> Result<Option<*mut u8>> {
         match self {
-            Self::Host { address, .. } => Ok(std::ptr::with_exposed_provenance_mut(*address)),
+            Self::Host { address, .. } => Ok(Some(std::ptr::with_exposed_provenance_mut(*address))),
             Self::Device(storage) => storage.host_pointer(),
+        }
+    }
+
+    fn on_device(&self) -> Result<(&dyn hal::Device, Span)> {
+        match self {
+            Self::Host { .. } => unreachable!("the host reaches its own memory"),
+            Self::Device(storage) => Ok((&**storage.device.hal(), storage.buffer()?.span())),
         }
     }
 }
@@ -193,13 +220,49 @@ struct Transfer {
 impl Transfer {
     fn run(&self, workers: &dyn Workers) -> Result<()> {
         let (from, to) = (self.from.pointer()?, self.to.pointer()?);
-        // SAFETY: the places are valid for the layouts that the transfer was made with.
-        unsafe { self.relayout.copy(from, to, workers) };
-        if let (Place::Host { .. }, Place::Device(storage)) = (&self.from, &self.to) {
-            // SAFETY: the storage was just written, and is not ready for anyone else yet.
-            normalise(self.element, unsafe { std::slice::from_raw_parts_mut(to, storage.bytes) });
+        if let (Some(from), Some(to)) = (from, to) {
+            // SAFETY: the places are valid for the layouts that the transfer was made with.
+            unsafe { self.rearrange(from, to, workers) };
+            return Ok(());
         }
-        Ok(())
+        let (device, Span { address, bytes }) =
+            if from.is_none() { self.from.on_device() } else { self.to.on_device() }?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let is_plain = self.relayout.is_identity() && !is_narrow(self.element);
+        // SAFETY: as above, and a device's side is dense, as is the other in a plain transfer.
+        unsafe {
+            match (from, to) {
+                (Some(from), _) if is_plain => device.write(address, from_raw_parts(from, bytes)),
+                (_, Some(to)) if is_plain => device.read(address, from_raw_parts_mut(to, bytes)),
+                _ => {
+                    let mut staged = HostBytes::zeroed(bytes)?;
+                    match from {
+                        Some(from) => self.rearrange(from, staged.as_mut_ptr(), workers),
+                        None => device.read(address, &mut staged)?,
+                    }
+                    let Some(to) = to else {
+                        let (device, span) = self.to.on_device()?;
+                        return device.write(span.address, &staged);
+                    };
+                    self.rearrange(staged.as_ptr(), to, workers);
+                    Ok(())
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The pointers are valid for the layouts of the two places, and `to` has no other user.
+    unsafe fn rearrange(&self, from: *const u8, to: *mut u8, workers: &dyn Workers) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.relayout.copy(from, to, workers);
+            if let (Place::Host { .. }, Place::Device(storage)) = (&self.from, &self.to) {
+                normalise(self.element, from_raw_parts_mut(to, storage.bytes));
+            }
+        }
     }
 }
 

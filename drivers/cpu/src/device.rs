@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_hal::{
-    self as hal, Buffer, CommandBuffer, Executable, HostSemaphore, MemoryPool, QueueAffinity,
-    Result, Semaphore, SemaphoreFlags, Span, Submission, Timepoint, ValidRecording, WaitMode,
+    self as hal, CommandBuffer, Executable, HostSemaphore, MemoryPool, QueueAffinity, Result,
+    Semaphore, SemaphoreFlags, Submission, Timepoint, ValidRecording, WaitMode,
 };
 use ferrule_program::DeviceTarget;
 
@@ -52,20 +52,20 @@ impl hal::Device for CpuDevice {
         &self.memory
     }
 
-    fn host_pointer(&self, buffer: &Buffer) -> Result<*mut u8> {
-        Ok(allocator::pointer(buffer.span().address))
+    fn shares_host_memory(&self) -> bool {
+        true
     }
 
-    unsafe fn import(
-        &self,
-        data: *mut u8,
-        bytes: usize,
-        owner: Box<dyn Send + Sync>,
-    ) -> Result<Buffer> {
-        // SAFETY: the caller's promise, and the device shares the host's addresses.
-        Ok(unsafe {
-            Buffer::foreign(Span { address: data.expose_provenance() as u64, bytes }, owner)
-        })
+    unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { allocator::pointer(to).copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
+    unsafe fn read(&self, from: u64, data: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { allocator::pointer(from).copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
     }
 
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>> {

@@ -47,6 +47,10 @@ impl Driver for CpuDriver {
         &["cpu_driver", "cpu_devices", "threads", "cpu_isa", "cpu_portable"]
     }
 
+    fn has_hardware(&self) -> bool {
+        true
+    }
+
     fn create_devices(&self, options: &Options) -> Result<Vec<Arc<dyn Device>>> {
         fork::watch();
         fork::check()?;

@@ -12,7 +12,6 @@ mod command_buffer;
 mod device;
 mod driver;
 mod elf;
-mod fork;
 mod job;
 mod mapping;
 mod pool;
@@ -20,5 +19,7 @@ mod relocation;
 mod scratch;
 mod target;
 mod walk;
+
+use ferrule_hal::fork;
 
 pub use driver::CpuDriver;

@@ -12,7 +12,7 @@ use crate::{Kernel, Subject};
 
 const LENGTHS: [usize; 8] = [0, 1, 3, 7, 63, 65, 1021, 200_003];
 
-fn noise(length: usize) -> Vec<u8> {
+pub(crate) fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
     bytes
@@ -99,6 +99,26 @@ pub fn swaps_last_for_one_run(subject: &Subject) {
     for expected in [[4, 8], [16, 32]] {
         subject.run(Run::new(&commands, vec![&a, &b])).unwrap();
         assert_eq!([subject.read::<u32>(&a), subject.read(&b)].concat(), expected);
+    }
+}
+
+pub fn loops_of_any_length_carry_their_swaps(subject: &Subject) {
+    for (outer, inner) in [(0, 5), (5, 0), (1, 1), (7, 3), (1, 1001), (3, 170), (200, 2)] {
+        let rotate = || {
+            let swaps = [Command::Swap(Slot(0), Slot(1)), Command::Swap(Slot(1), Slot(2))];
+            let body = [subject.affine(0, 1, 3, 1)].into_iter().chain(swaps).collect();
+            let body = vec![Command::Repeat { count: inner, body }, subject.affine(2, 2, 1, 7)];
+            vec![Command::Repeat { count: outer, body }]
+        };
+        let (mut expected, mut slots) = ([1_u32, 2, 3], [0, 1, 2]);
+        for _ in 0..outer {
+            for _ in 0..inner {
+                expected[slots[1]] = expected[slots[0]].wrapping_mul(3).wrapping_add(1);
+                slots.rotate_left(1);
+            }
+            expected[slots[2]] = expected[slots[2]].wrapping_add(7);
+        }
+        assert_eq!(subject.apply(&[1_u32, 2, 3], &[(0, 1), (1, 1), (2, 1)], rotate), expected);
     }
 }
 

@@ -1,16 +1,18 @@
 //! The test suite that every driver passes.
 //!
-//! It uses only the HAL's traits. A driver's tests name a function that makes a [`Subject`], and
+//! It reaches a device only through the HAL's traits. A driver's tests name a function that makes a [`Subject`], and
 //! [`conformance_tests!`] declares the rest.
 
 pub mod command_buffers;
 pub mod executables;
+mod gpu_kernels;
 mod kernels;
 pub mod memory;
 pub mod queues;
 pub mod semaphores;
 mod subject;
 
+pub use gpu_kernels::gpu_kernels;
 pub use kernels::{Kernel, host_kernels};
 pub use subject::Subject;
 
@@ -23,12 +25,13 @@ macro_rules! conformance_tests {
                 threads_play_ping_pong, failure_is_permanent_and_keeps_the_first_error,
                 failure_wakes_every_waiter, listeners_run_in_order_unless_cancelled;
             memory: buffers_are_aligned_and_counted, an_impossible_allocation_is_an_error,
-                imported_memory_is_used_in_place_and_released;
+                transfers_at_odd_sizes_and_offsets, foreign_memory_is_used_in_place_and_released;
             executables: the_first_variant_that_holds_is_loaded, a_refusal_names_what_is_missing,
                 damaged_code_is_an_error, kernels_read_their_constant_data;
             command_buffers: fills_at_odd_sizes_and_offsets, copies_at_odd_sizes_and_offsets,
                 each_workgroup_runs_once, scratch_is_private_to_a_workgroup,
-                a_recording_is_reused_with_new_bindings, swaps_last_for_one_run, while_loops,
+                a_recording_is_reused_with_new_bindings, swaps_last_for_one_run,
+                loops_of_any_length_carry_their_swaps, while_loops,
                 cases_default_to_the_last_branch, events_order_commands,
                 host_functions_see_memory_workers_and_context, invalid_recordings_are_refused;
             queues: a_wait_may_precede_its_signal, a_held_submission_holds_up_no_other,

@@ -1,11 +1,12 @@
-//! Allocation and import.
+//! Allocation, transfers and foreign memory.
 
 use std::sync::Arc;
 
-use ferrule_hal::ErrorKind;
+use ferrule_hal::{Buffer, ErrorKind, Span};
 use ferrule_program::ALIGNMENT;
 
 use crate::Subject;
+use crate::command_buffers::noise;
 use crate::subject::{Run, binding};
 
 pub fn buffers_are_aligned_and_counted(subject: &Subject) {
@@ -28,15 +29,32 @@ pub fn an_impossible_allocation_is_an_error(subject: &Subject) {
     assert_eq!(subject.read::<u8>(&subject.buffer(&[1_u8])), [1]);
 }
 
-pub fn imported_memory_is_used_in_place_and_released(subject: &Subject) {
-    let (mut value, owner) = (20_u32, Arc::new(()));
-    // SAFETY: the value outlives the buffer.
-    let buffer =
-        unsafe { subject.device.import((&raw mut value).cast(), 4, Box::new(owner.clone())) };
-    let buffer = Arc::new(buffer.unwrap());
+pub fn transfers_at_odd_sizes_and_offsets(subject: &Subject) {
+    for (offset, bytes) in [(0, 1), (3, 0), (1, 6), (5, 70_001), (64, (9 << 20) + 3)] {
+        let (mut expected, patch) = (vec![7_u8; offset + bytes + 9], noise(bytes));
+        let (buffer, mut part) = (subject.buffer(&expected), vec![0; bytes]);
+        let address = buffer.span().address + offset as u64;
+        // SAFETY: the part lies within the buffer, which no work uses.
+        unsafe {
+            subject.device.write(address, &patch).unwrap();
+            subject.device.read(address, &mut part).unwrap();
+        }
+        expected[offset..][..bytes].copy_from_slice(&patch);
+        assert!(part == patch && subject.read::<u8>(&buffer) == expected, "{bytes} at {offset}");
+    }
+}
+
+pub fn foreign_memory_is_used_in_place_and_released(subject: &Subject) {
+    let (mut value, owner) = (20_u32, subject.buffer(&[20_u32]));
+    let span = match subject.device.shares_host_memory() {
+        true => Span { address: (&raw mut value).expose_provenance() as u64, bytes: 4 },
+        false => owner.span(),
+    };
+    // SAFETY: both places outlive the buffer.
+    let buffer = Arc::new(unsafe { Buffer::foreign(span, Box::new(owner.clone())) });
     let commands = subject.record(vec![binding(0, 4)], vec![subject.affine(0, 0, 2, 1)]).unwrap();
     subject.run(Run::new(&commands, vec![&buffer])).unwrap();
-    assert_eq!(Arc::strong_count(&owner), 2);
+    assert_eq!((subject.read::<u32>(&buffer)[0], Arc::strong_count(&owner)), (41, 2));
     drop(buffer);
-    assert_eq!((value, Arc::strong_count(&owner)), (41, 1));
+    assert_eq!(Arc::strong_count(&owner), 1);
 }

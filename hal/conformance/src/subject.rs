@@ -43,17 +43,17 @@ impl Subject {
     pub(crate) fn buffer<T: bytemuck::Pod>(&self, contents: &[T]) -> Arc<Buffer> {
         let bytes: &[u8] = bytemuck::cast_slice(contents);
         let buffer = self.device.memory().allocate(bytes.len()).unwrap();
-        let pointer = self.device.host_pointer(&buffer).unwrap();
         // SAFETY: the buffer is new, and of this size.
-        unsafe { pointer.copy_from(bytes.as_ptr(), bytes.len()) };
+        unsafe { self.device.write(buffer.span().address, bytes) }.unwrap();
         Arc::new(buffer)
     }
 
     pub(crate) fn read<T: bytemuck::Pod>(&self, buffer: &Buffer) -> Vec<T> {
-        let pointer = self.device.host_pointer(buffer).unwrap();
+        let Span { address, bytes } = buffer.span();
+        let mut contents = vec![T::zeroed(); bytes / size_of::<T>()];
         // SAFETY: tests read a buffer only when its work has ended.
-        bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(pointer, buffer.span().bytes) })
-            .to_vec()
+        unsafe { self.device.read(address, bytemuck::cast_slice_mut(&mut contents)) }.unwrap();
+        contents
     }
 
     /// Its estimate is long enough for a driver to spread it over all its units.
@@ -162,6 +162,10 @@ impl Operation for Run {
     fn start(&mut self, _: &dyn Workers) -> Result<Option<Invocation<'_>>> {
         // SAFETY: it holds its buffers, and the tests order the runs that share one.
         Ok(Some(unsafe { Invocation::new(&*self.commands, &self.bindings, &CONTEXT) }))
+    }
+
+    fn may_start_early(&self) -> bool {
+        true
     }
 }
 

@@ -1,12 +1,13 @@
-//! A forked child inherits the pool's state but none of its threads, so it must not use a device.
+//! A forked child inherits a driver's state but none of its threads, so it must not use a device.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrule_hal::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
+/// From now on, a fork makes [`check`] fail in the child.
 pub fn watch() {
     extern "C" fn in_child() {
         FORKED.store(true, Ordering::Relaxed);
