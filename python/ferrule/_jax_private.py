@@ -52,7 +52,9 @@ def register_backend(
     _profiler.register_plugin_profiler(c_api)
 
     def make_topology(name: str = "", **given: Any) -> Any:
-        return xla_client.make_c_api_device_topology(c_api, name, **{**options(), **given})
+        return xla_client.make_c_api_device_topology(
+            c_api, name, **{**options(), **given}
+        )
 
     xla_bridge.register_backend_factory(
         platform,
