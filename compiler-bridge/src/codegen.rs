@@ -124,6 +124,9 @@ fn generate_all(
 
 fn generate(spec: &KernelSpec, device: &DeviceTarget, target: &ExecutableTarget) -> Result<Object> {
     let start = std::time::Instant::now();
+    if let Some(reason) = spec.refusal() {
+        return Err(Error::Unsupported(reason.into()));
+    }
     let kernel = spec.emit(device, target);
     // LLVM would end the process on code that is ill-formed.
     ferrule_kernel::verify(&kernel)

@@ -4,6 +4,7 @@ use ferrule_graph::ElementType;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
+use crate::gpu::Launch;
 use crate::nest::Nest;
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};
 use crate::tiling::Tiling;
@@ -19,6 +20,8 @@ pub struct Group {
     pub tiling: Tiling,
     /// A rough time for all tiles on one core.
     pub nanoseconds: u64,
+    /// Present in a kernel for a GPU.
+    pub launch: Option<Launch>,
 }
 
 /// What the walk asks of a family of schedules.

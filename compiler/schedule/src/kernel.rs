@@ -6,6 +6,7 @@ use ferrule_kernel::Kernel;
 use ferrule_program::{DeviceTarget, ExecutableTarget};
 
 use crate::cpu::{self, Machine};
+use crate::gpu;
 use crate::group::{self, Group};
 
 /// Equal specifications give equal code, so they serve as the key of a cache.
@@ -33,7 +34,20 @@ pub(crate) enum Home {
 
 impl KernelSpec {
     pub fn emit(&self, device: &DeviceTarget, code: &ExecutableTarget) -> Kernel {
-        cpu::emit(self, Machine::new(device, code))
+        match self.group.launch.zip(device.gpu) {
+            Some((launch, limits)) => {
+                gpu::emit(self, launch, gpu::Machine::new(device, limits, code))
+            }
+            None => cpu::emit(self, Machine::new(device, code)),
+        }
+    }
+
+    /// Why the device that it is scheduled for would not run it rightly, if that is so.
+    pub fn refusal(&self) -> Option<&'static str> {
+        self.group.launch.is_some_and(|launch| launch.is_too_long).then_some(
+            "the program has a long loop that cannot be divided, and this GPU's driver ends long \
+             loops early; update the driver",
+        )
     }
 
     /// A rough measure of its code.
@@ -50,6 +64,7 @@ impl KernelSpec {
 impl fmt::Display for KernelSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.group.tiling)?;
+        self.group.launch.iter().try_for_each(|launch| writeln!(f, "{launch:?}"))?;
         for (index, KernelBuffer { bytes, home }) in self.buffers.iter().enumerate() {
             writeln!(f, "b{index}: {bytes} bytes, {home:?}")?;
         }

@@ -6,6 +6,7 @@ mod cpu;
 mod elementwise;
 mod emit;
 mod fusion;
+mod gpu;
 mod group;
 mod kernel;
 mod memory;
@@ -38,7 +39,6 @@ pub fn schedule(
     device: &DeviceTarget,
     observe: &dyn Fn(&str, &dyn Display),
 ) -> Scheduled {
-    let machine = cpu::Machine::new(device, &device.executable_targets[0]);
     let mut buffers = Buffers::default();
     let results = signature.results.iter().enumerate();
     let results: Vec<_> =
@@ -53,10 +53,18 @@ pub fn schedule(
 
     let mut block = fusion::fuse(graph, &parameters, &results, &mut buffers);
     observe("fused", &block);
-    cpu::prepare(&mut block, &mut buffers, machine);
-    memory::coalesce(&mut block, &mut buffers);
-    group::group(&mut block, &buffers, machine);
+    let code = &device.executable_targets[0];
+    let scratch_limit = if let Some(limits) = device.gpu {
+        gpu::arrange(&mut block, &mut buffers, gpu::Machine::new(device, limits, code));
+        limits.shared_bytes
+    } else {
+        let machine = cpu::Machine::new(device, code);
+        cpu::prepare(&mut block, &mut buffers, machine);
+        memory::coalesce(&mut block, &mut buffers);
+        group::group(&mut block, &buffers, machine);
+        machine.cache_bytes
+    };
     observe("grouped", &block);
-    let (plan, kernels) = plan::plan(&block, &buffers, machine.cache_bytes);
+    let (plan, kernels) = plan::plan(&block, &buffers, scratch_limit);
     Scheduled { plan, constants: buffers.constants, kernels }
 }

@@ -46,7 +46,7 @@ fn private_buffers(block: &Block, buffers: &Buffers, scratch_limit: usize) -> Ve
     let everywhere = users(&mut block.all_tasks());
     let mut is_private = vec![false; buffers.count()];
     for task in block.all_tasks() {
-        let Task::Group(Group { body, tiling, .. }) = task else { continue };
+        let Task::Group(group @ Group { body, tiling, .. }) = task else { continue };
         for (buffer, count) in users(&mut body.all_tasks()) {
             // Tiling keeps rows apart only in the buffers that two tasks share.
             let is_divided = count > 1 || tiling.tiles() == 1;
@@ -54,6 +54,7 @@ fn private_buffers(block: &Block, buffers: &Buffers, scratch_limit: usize) -> Ve
             is_private[buffer.0] =
                 count == everywhere[&buffer] && buffers.is_temporary(buffer) && is_divided && fits;
         }
+        crate::gpu::keep_what_fits(group, buffers, &mut is_private);
     }
     is_private
 }
@@ -154,7 +155,7 @@ impl Planner<'_> {
             workgroups: [group.tiling.tiles() as u32, 1, 1],
             bindings,
             constants: Vec::new(),
-            scratch_bytes: scratch.bytes,
+            scratch_bytes: if group.launch.is_some() { 0 } else { scratch.bytes },
             nanoseconds: group.nanoseconds,
         }
     }

@@ -69,9 +69,10 @@ pub enum GpuOp {
     /// Operands: a left and a right factor, and a sum to add their product to.
     TileMultiply,
 
-    /// The legaliser writes the rest. This one makes a vector of its operands.
+    /// Makes a vector of its operands.
     Pack,
-    /// Operands: a [`Op::Table`], and the `i32` number of one of its words.
+
+    /// The legaliser writes the rest. Operands: a [`Op::Table`], and the `i32` number of one of its words.
     TableLoad,
     /// Operands: an address. Gives so many bits from there, below zeros in an `i32`.
     NarrowLoad(usize),
@@ -129,6 +130,11 @@ impl Builder {
 
     pub fn multiply_add(&mut self, x: Value, y: Value, addend: Value) -> Value {
         self.lanewise(Op::Gpu(GpuOp::MultiplyAdd), &[x, y, addend], self.ty(x).scalar)
+    }
+
+    /// A vector of some scalars.
+    pub fn pack(&mut self, lanes: &[Value]) -> Value {
+        self.pure(Op::Gpu(GpuOp::Pack), lanes, self.ty(lanes[0]).scalar.lanes(lanes.len()))
     }
 
     pub fn barrier(&mut self) {

@@ -34,7 +34,7 @@ impl Family for Machine {
 
     fn kernel(self, body: Block, profiles: &[Profile], (tiling, time): (Tiling, f64)) -> Group {
         let serial: f64 = profiles.iter().map(|profile| profile.nanoseconds).sum();
-        Group { body, tiling, nanoseconds: serial.max(time) as u64 }
+        Group { body, tiling, nanoseconds: serial.max(time) as u64, launch: None }
     }
 }
 

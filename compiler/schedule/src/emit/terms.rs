@@ -10,6 +10,7 @@ use crate::fusion::evaluate_combiner;
 use crate::nest::{Fold, Nest, Place, TermId, TermKind};
 
 /// One point of an unrolled body; along the vector loop, one vector of points.
+#[derive(Clone)]
 pub struct Instance {
     /// How far into each span it lies.
     pub position: Vec<usize>,
@@ -69,7 +70,12 @@ pub trait TermEmitter<'a> {
         match &input.kind {
             TermKind::Apply(Elementwise::Mul, factors) if is_sum => {
                 let (x, y) = (self.term(factors[0], instance), self.term(factors[1], instance));
-                vec![self.b().fma(x, y, totals[0])]
+                let b = self.b();
+                vec![if b.is_for_gpu() {
+                    b.multiply_add(x, y, totals[0])
+                } else {
+                    b.fma(x, y, totals[0])
+                }]
             }
             _ => {
                 let inputs = fold.inputs.iter().map(|&id| self.term(id, instance)).collect_vec();
@@ -100,6 +106,7 @@ pub trait TermEmitter<'a> {
         let scalar = register_scalar(nest.terms[id].element);
         let value = match &nest.terms[id].kind {
             &TermKind::Constant(bits) => self.b().constant(scalar.lanes(1), bits),
+            TermKind::Total(_) => unreachable!("a fold fills in its totals"),
             TermKind::Index(index) => {
                 let index = self.resolve(index, instance);
                 let value = self.evaluate(&index);

@@ -2,6 +2,7 @@
 //!
 //! A nest says what to compute at each point of an iteration space, and nothing of how to walk it.
 
+mod append;
 mod index_terms;
 mod reshape;
 mod split;
@@ -65,6 +66,9 @@ pub enum TermKind {
         guard: Option<TermId>,
     },
     Apply(Elementwise, SmallVec<[TermId; 3]>),
+    /// One of the fold's totals, for the stores whose places are the same all along the fold. Only
+    /// GPU schedules make these.
+    Total(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -96,6 +100,8 @@ pub struct Nest {
     pub fold: Option<Fold>,
     /// The loop whose neighbouring points share a vector, once a schedule has chosen it.
     pub vector_loop: Option<usize>,
+    /// Whether points may update one element at once, in any order. Only GPU schedules set this.
+    pub is_atomic: bool,
 }
 
 /// One load or store of a nest.
@@ -112,7 +118,7 @@ impl TermKind {
         match self {
             Self::Index(index) | Self::Within(index, _) => Some(index),
             Self::Load { place, .. } => Some(&place.offset),
-            Self::Constant(_) | Self::Apply(..) => None,
+            Self::Constant(_) | Self::Apply(..) | Self::Total(_) => None,
         }
     }
 
@@ -120,8 +126,24 @@ impl TermKind {
         match self {
             Self::Index(index) | Self::Within(index, _) => Some(index),
             Self::Load { place, .. } => Some(&mut place.offset),
-            Self::Constant(_) | Self::Apply(..) => None,
+            Self::Constant(_) | Self::Apply(..) | Self::Total(_) => None,
         }
+    }
+
+    /// Visits the terms that it uses, those in its index too.
+    pub fn for_each_operand(&self, mut visit: impl FnMut(TermId)) {
+        match self {
+            Self::Apply(_, operands) => operands.iter().copied().for_each(&mut visit),
+            Self::Load { guard, .. } => guard.iter().copied().for_each(&mut visit),
+            _ => {}
+        }
+        self.index().into_iter().for_each(|index| {
+            index.for_each_symbol(|symbol| {
+                if let Symbol::Data(id) = symbol {
+                    visit(id)
+                }
+            })
+        });
     }
 
     fn operands_mut(&mut self) -> &mut [TermId] {
@@ -149,6 +171,11 @@ impl Nest {
         let counter = Index::symbol(Symbol::Loop(self.loops.len()), extent);
         self.loops.extend((extent > 1).then_some(Loop { extent, role }));
         counter
+    }
+
+    pub fn push(&mut self, kind: TermKind, element: ElementType) -> TermId {
+        self.terms.push(Term { kind, element });
+        self.terms.len() - 1
     }
 
     pub fn counter(&self, id: usize) -> Index {
@@ -218,7 +245,7 @@ impl Nest {
                 elementwise::cost(*op, self.terms[operands[operands.len() - 1]].element)
             }
             TermKind::Index(index) | TermKind::Within(index, _) => 2 + 4 * index.divisions() as u32,
-            TermKind::Constant(_) | TermKind::Load { .. } => 0,
+            TermKind::Constant(_) | TermKind::Load { .. } | TermKind::Total(_) => 0,
         }
     }
 
@@ -242,7 +269,10 @@ impl Dependence {
                 TermKind::Load { guard, .. } => guard.as_slice(),
                 _ => &[],
             };
-            let own = term.kind.index().map_or(0, |index| sets.of_index(index));
+            let own = match term.kind {
+                TermKind::Total(_) => nest.loops_with(Role::Parallel).map(|id| 1 << id).sum(),
+                _ => term.kind.index().map_or(0, |index| sets.of_index(index)),
+            };
             sets.0.push(operands.iter().fold(own, |set, &operand| set | sets.0[operand]));
         }
         sets

@@ -31,6 +31,7 @@ impl fmt::Display for Nest {
             write!(f, "  t{id}: {} = ", term.element)?;
             match &term.kind {
                 TermKind::Constant(bits) => writeln!(f, "{bits:#x}"),
+                TermKind::Total(which) => writeln!(f, "total {which}"),
                 TermKind::Index(index) => writeln!(f, "{index}"),
                 TermKind::Within(index, extent) => writeln!(f, "0 <= {index} < {extent}"),
                 TermKind::Load { place, guard } => writeln!(f, "{place}{}", guarded(*guard)),

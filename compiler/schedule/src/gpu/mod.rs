@@ -1,0 +1,34 @@
+//! The GPU family of schedules: workgroups, subgroups of any width, and shared memory.
+//!
+//! One general schedule serves every nest. A workgroup takes a tile of rows through all the nests
+//! of its kernel, and a [`layout`] spreads each nest's points over its invocations. [`prepare`]
+//! rewrites the nests that would leave most of a GPU idle, grouping chooses the kernels, and
+//! [`emit`] writes them.
+
+mod emit;
+mod epilogue;
+mod group;
+mod layout;
+mod machine;
+mod prepare;
+mod profile;
+mod scatter;
+mod split;
+mod storage;
+mod tiling;
+
+pub use emit::emit;
+pub use group::Launch;
+pub use machine::Machine;
+pub use storage::keep_what_fits;
+
+use crate::task::{Block, Buffers};
+
+/// Turns fused tasks into kernels.
+pub fn arrange(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
+    prepare::prepare(block, buffers, machine);
+    epilogue::fuse_epilogues(block, buffers);
+    crate::memory::coalesce(block, buffers);
+    crate::group::group(block, buffers, machine);
+    storage::separate_carried_scalars(block, buffers);
+}

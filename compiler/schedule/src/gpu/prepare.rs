@@ -1,0 +1,19 @@
+//! Rewrites the nests that would leave most of a GPU idle.
+
+use super::{Machine, scatter, split};
+use crate::task::{Block, Buffers, Task};
+
+pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
+    for mut task in std::mem::take(&mut block.tasks) {
+        let Task::Nest(nest) = task else {
+            task.blocks_mut().into_iter().for_each(|inner| prepare(inner, buffers, machine));
+            block.tasks.push(task);
+            continue;
+        };
+        let nests = match nest.fold {
+            Some(_) => split::split(nest, buffers, machine),
+            None => scatter::unorder(nest, buffers, machine),
+        };
+        block.tasks.extend(nests.into_iter().map(Task::Nest));
+    }
+}

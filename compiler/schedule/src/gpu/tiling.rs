@@ -1,0 +1,129 @@
+//! Estimates which tiles and which size of workgroup run some nests fastest.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::Machine;
+use super::layout::Effort;
+use super::profile::{Profile, Step, most_rows};
+use crate::tiling::Tiling;
+
+/// Makes a kernel that the device would end early the last resort.
+const REFUSED: f64 = 1e15;
+/// Memory is fetched in pieces of this size.
+const SECTOR_BYTES: f64 = 64.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub tiling: Tiling,
+    pub invocations: usize,
+    pub nanoseconds: f64,
+    /// Those of one invocation's loops.
+    pub trips: f64,
+    pub staging_bytes: usize,
+}
+
+/// The memory that a kernel moves, with each buffer counted once.
+#[derive(Default)]
+struct Traffic {
+    /// Bytes that the tiles divide among them, and those that each reads whole.
+    divided: f64,
+    common: f64,
+    /// The divided bytes that are touched again, and so had better stay close.
+    kept: f64,
+    /// Bytes that a tile takes in short runs, and the bytes of all the tiles' runs side by side.
+    columns: Vec<(f64, f64)>,
+}
+
+impl Traffic {
+    fn new(steps: &[&Step]) -> Self {
+        let mut traffic = Self::default();
+        let mut is_kept = FxHashMap::default();
+        for step in steps {
+            let points = step.shape.results as f64 * step.shape.steps as f64;
+            for touch in &step.touches {
+                let is_divided = touch.loops & 1 == 1 || touch.bytes >= points;
+                if let Some(is_kept) = is_kept.get_mut(&touch.buffer) {
+                    let is_new = !std::mem::replace(is_kept, true);
+                    traffic.kept += if is_new && is_divided { touch.bytes } else { 0.0 };
+                    continue;
+                }
+                is_kept.insert(touch.buffer, false);
+                *if is_divided { &mut traffic.divided } else { &mut traffic.common } += touch.bytes;
+                if !step.shape.along_steps && step.shape.steps > 1 && touch.bytes >= points {
+                    traffic.columns.push((touch.bytes, touch.bytes / step.shape.steps as f64));
+                }
+            }
+        }
+        traffic
+    }
+}
+
+pub fn best(profiles: &[&Profile], machine: Machine) -> Choice {
+    let steps = profiles.iter().flat_map(|profile| &profile.steps).collect_vec();
+    let (rows, traffic) = (most_rows(&steps), Traffic::new(&steps));
+    let row_points =
+        |step: &&Step| step.shape.results.div_ceil(rows).saturating_mul(step.shape.steps);
+    let row_points = steps.iter().map(row_points).max().unwrap_or(1);
+    let lengths = (0..rows.next_power_of_two().ilog2()).map(|shift| 1usize << shift);
+    let lengths = lengths.filter(|&length| {
+        length.saturating_mul(row_points) >= 64
+            && (length <= 64 || length.saturating_mul(row_points) <= 1 << 16)
+    });
+    let tilings = lengths.map(|per_tile| Tiling { outer: 1, rows, per_tile });
+    let sizes = [64, 128, 256, 1024].map(|size| machine.workgroup_near(size));
+    let candidates = [Tiling::WHOLE].into_iter().chain(tilings).cartesian_product(sizes);
+    let mut best = candidates
+        .map(|(tiling, invocations)| estimate(&steps, &traffic, tiling, invocations, machine))
+        .min_by(|a, b| a.nanoseconds.total_cmp(&b.nanoseconds))
+        .expect("one tile can hold everything");
+    if machine.loop_trips.is_some() && profiles.iter().any(|profile| profile.is_unbounded) {
+        best.nanoseconds = f64::INFINITY;
+    }
+    best
+}
+
+fn estimate(
+    steps: &[&Step],
+    traffic: &Traffic,
+    tiling: Tiling,
+    invocations: usize,
+    machine: Machine,
+) -> Choice {
+    let mut tile = Effort::default();
+    for step in steps {
+        let count = tiling.share(step.shape.results).max(1);
+        let effort = step.shape.effort(count, invocations);
+        tile.latency += step.runs * effort.latency;
+        tile.busy += step.runs * effort.busy;
+        tile.trips += step.runs * effort.trips;
+    }
+    let staging_bytes =
+        invocations * steps.iter().map(|step| step.staging_bytes).max().unwrap_or(0);
+    let share = tiling.per_tile as f64 / tiling.total_rows() as f64;
+    let wasted = |&(bytes, row): &(f64, f64)| bytes * (row.min(SECTOR_BYTES) / (row * share) - 1.0);
+    let wasted: f64 = traffic.columns.iter().map(wasted).map(|bytes| bytes.max(0.0)).sum();
+    let kept = traffic.kept * share;
+    let spilled = if kept > machine.shared_bytes as f64 { traffic.kept } else { 0.0 };
+    let moved = traffic.divided + wasted + spilled;
+
+    let in_a_unit = tiling.tiles().div_ceil(machine.units) as f64;
+    let resident = (Machine::RESIDENT_INVOCATIONS / invocations).clamp(1, 16) as f64;
+    let resident = resident.min((Machine::RESIDENT_BYTES / kept).floor().max(2.0));
+    let limits = [
+        (in_a_unit / resident).max(1.0) * (400.0 + tile.latency),
+        in_a_unit * (tile.busy + invocations as f64 / 32.0),
+        in_a_unit * (moved * share + traffic.common / 2.0) / Machine::PEAK_BANDWIDTH,
+        moved / (machine.units as f64 * Machine::BANDWIDTH),
+    ];
+    // The limits overlap, but never wholly.
+    let time = 0.85 * limits.into_iter().fold(0.0, f64::max) + 0.15 * limits.iter().sum::<f64>();
+    let is_allowed = machine.allows_trips(tile.trips);
+    let penalty = match 2 * staging_bytes <= machine.shared_bytes {
+        true if is_allowed => 0.0,
+        true => REFUSED * tile.trips,
+        false => REFUSED * tile.trips * staging_bytes as f64,
+    };
+    let nanoseconds = Machine::LAUNCH + time + penalty;
+    Choice { tiling, invocations, nanoseconds, trips: tile.trips, staging_bytes }
+}
