@@ -135,8 +135,10 @@ fn generate(spec: &KernelSpec, device: &DeviceTarget, target: &ExecutableTarget)
         Backend::Llvm => {
             let effort =
                 if spec.nanoseconds() < BRIEF_NANOSECONDS { Effort::Quick } else { Effort::Full };
-            ferrule_llvm::compile(&kernel, target, effort)
-                .map_err(|error| Error::Internal(error.to_string()))?
+            ferrule_llvm::compile(&kernel, target, effort).map_err(|error| match error {
+                ferrule_llvm::Error::Llvm(_) => Error::Internal(error.to_string()),
+                _ => Error::Unsupported(error.to_string()),
+            })?
         }
         Backend::Spirv => ferrule_spirv::compile(&kernel, target)
             .map_err(|error| Error::Unsupported(error.to_string()))?,

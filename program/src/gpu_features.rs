@@ -43,7 +43,7 @@ pub enum GpuFlag {
     /// No Vulkan device has the rest. Shared arrays take only their own size, and an aligned
     /// vector in one is moved in one access.
     PackedShared,
-    /// Remainders, rotations, upper products and `f32` extrema need no expansion.
+    /// Remainders, rotations, upper products, `f32` extrema and atomic `f64` sums need no expansion.
     WholeArithmetic,
     /// The factors of tiles may be `bf16`s, loaded from a shared array of `i16`.
     TileBfloat16,

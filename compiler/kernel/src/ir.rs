@@ -20,7 +20,7 @@ pub enum Scalar {
     F64,
     Pointer,
     /// Matrices that a GPU's subgroup holds together, in the shape that the target names: factors
-    /// of M × K and K × N `f16`s, and a sum of M × N `f32`s. Only tile instructions compute on them.
+    /// of M × K and K × N, and a sum of M × N `f32`s. Only tile instructions compute on them.
     LeftTile,
     RightTile,
     SumTile,

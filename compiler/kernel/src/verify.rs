@@ -140,7 +140,7 @@ fn is_write(op: &Op, operands: &[Type]) -> bool {
 }
 
 fn is_gpu_instruction(kernel: &Kernel, op: GpuOp, operands: &[Type], results: &[Type]) -> bool {
-    use Scalar::{F16, F32, LeftTile, RightTile, SumTile};
+    use Scalar::{F16, F32, I16, LeftTile, RightTile, SumTile};
     let is_number = |ty: Type| is_integer(ty) || ty.scalar.is_float();
     let holds = |array: usize, scalar| {
         kernel.workgroup.shared.get(array).is_some_and(|array| array.scalar == scalar)
@@ -162,7 +162,8 @@ fn is_gpu_instruction(kernel: &Kernel, op: GpuOp, operands: &[Type], results: &[
             x == result && y == result && x.lanes == 1 && is_integer(x)
         }
         (GpuOp::TileLoad(array), [WORD, WORD], [tile]) => {
-            tile.scalar.is_tile() && holds(array, if tile.scalar == SumTile { F32 } else { F16 })
+            let is_factor = tile.scalar != SumTile && (holds(array, F16) || holds(array, I16));
+            tile.scalar.is_tile() && (is_factor || holds(array, F32))
         }
         (GpuOp::TileStore(array), [WORD, WORD, sum], []) => {
             sum.scalar == SumTile && holds(array, F32)

@@ -3,10 +3,9 @@
 //! Every call here is sound on one ground: its handles were made by this [`Function`], whose module
 //! and context are alive, and have the types that the kernel's verifier demands.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 
 use ferrule_kernel::{Scalar, Type};
-use ferrule_program::CPU_KERNEL_SYMBOL;
 use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyModule};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
@@ -15,11 +14,11 @@ use llvm_sys::{LLVMIntPredicate, LLVMLinkage, LLVMOpcode, LLVMRealPredicate};
 use crate::Error;
 use crate::machine::take_error;
 
-const UNNAMED: *const c_char = c"".as_ptr();
+pub(crate) const UNNAMED: *const c_char = c"".as_ptr();
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
-pub(crate) struct Operand(LLVMValueRef);
+pub(crate) struct Operand(pub LLVMValueRef);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
@@ -27,7 +26,7 @@ pub(crate) struct Label(LLVMBasicBlockRef);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
-pub(crate) struct Shape(LLVMTypeRef);
+pub(crate) struct Shape(pub LLVMTypeRef);
 
 macro_rules! llvm {
     ($call:expr) => {
@@ -35,41 +34,42 @@ macro_rules! llvm {
         unsafe { $call }
     };
 }
+pub(crate) use llvm;
 
 /// LLVM's form of a slice of handles, which it only reads.
 fn raw<Handle, Raw>(handles: &[Handle]) -> *mut Raw {
     handles.as_ptr().cast_mut().cast()
 }
 
-/// A module that holds a [`ferrule_program::CpuKernel`], and the place where it is written.
+/// A module that holds one kernel, and the place where it is written.
 pub(crate) struct Function {
-    context: LLVMContextRef,
-    module: LLVMModuleRef,
-    function: LLVMValueRef,
-    builder: LLVMBuilderRef,
+    pub context: LLVMContextRef,
+    pub module: LLVMModuleRef,
+    pub function: LLVMValueRef,
+    pub builder: LLVMBuilderRef,
+    /// The address space of bindings and data.
+    space: u32,
 }
 
 impl Function {
     /// # Safety
     /// `context` outlives the function, and no other thread uses it meanwhile.
-    pub unsafe fn new(context: LLVMContextRef, triple: &CStr) -> Self {
+    pub unsafe fn new(context: LLVMContextRef, triple: &CStr, space: u32) -> Self {
         let module = llvm!(LLVMModuleCreateWithNameInContext(UNNAMED, context));
         llvm!(LLVMSetTarget(module, triple.as_ptr()));
         let builder = llvm!(LLVMCreateBuilderInContext(context));
-        let mut this = Self { context, module, function: std::ptr::null_mut(), builder };
-        let parameters = [Scalar::Pointer, Scalar::Pointer, Scalar::Pointer, Scalar::I64]
-            .map(|scalar| this.shape(scalar.lanes(1)));
-        let ty = llvm!(LLVMFunctionType(LLVMVoidTypeInContext(context), raw(&parameters), 4, 0));
-        let name = CString::new(CPU_KERNEL_SYMBOL).expect("a plain name");
-        this.function = llvm!(LLVMAddFunction(module, name.as_ptr(), ty));
-        let whole = llvm_sys::LLVMAttributeFunctionIndex;
-        llvm!(LLVMAddAttributeAtIndex(this.function, whole, this.attribute("nounwind", 0)));
-        this.enter(this.label());
-        this
+        Self { context, module, function: std::ptr::null_mut(), builder, space }
     }
 
-    pub fn module(&self) -> LLVMModuleRef {
-        self.module
+    /// Comes before all else that is written.
+    pub fn declare(&mut self, name: &CStr, parameters: &[Scalar]) {
+        let shapes: Vec<Shape> = parameters.iter().map(|p| self.shape(p.lanes(1))).collect();
+        let void = llvm!(LLVMVoidTypeInContext(self.context));
+        let ty = llvm!(LLVMFunctionType(void, raw(&shapes), shapes.len() as u32, 0));
+        self.function = llvm!(LLVMAddFunction(self.module, name.as_ptr(), ty));
+        let whole = llvm_sys::LLVMAttributeFunctionIndex;
+        llvm!(LLVMAddAttributeAtIndex(self.function, whole, self.attribute("nounwind", 0)));
+        self.enter(self.label());
     }
 
     pub fn verify_in_debug_builds(&self) -> Result<(), Error> {
@@ -92,7 +92,7 @@ impl Function {
         Operand(llvm!(LLVMGetParam(self.function, index)))
     }
 
-    fn vector_shape(&self, element: LLVMTypeRef, lanes: usize) -> Shape {
+    pub fn vector_shape(&self, element: LLVMTypeRef, lanes: usize) -> Shape {
         Shape(if lanes == 1 { element } else { llvm!(LLVMVectorType(element, lanes as u32)) })
     }
 
@@ -109,7 +109,7 @@ impl Function {
         let element = match ty.scalar {
             Scalar::F32 => llvm!(LLVMFloatTypeInContext(self.context)),
             Scalar::F64 => llvm!(LLVMDoubleTypeInContext(self.context)),
-            Scalar::Pointer => llvm!(LLVMPointerTypeInContext(self.context, 0)),
+            Scalar::Pointer => llvm!(LLVMPointerTypeInContext(self.context, self.space)),
             other => return self.integer_shape(other.bits(), ty.lanes),
         };
         self.vector_shape(element, ty.lanes)
@@ -139,7 +139,8 @@ impl Function {
     pub fn data(&self, bytes: &[u8], alignment: usize) -> Operand {
         let array =
             llvm!(LLVMConstStringInContext2(self.context, bytes.as_ptr().cast(), bytes.len(), 1));
-        let global = llvm!(LLVMAddGlobal(self.module, LLVMTypeOf(array), UNNAMED));
+        let global =
+            llvm!(LLVMAddGlobalInAddressSpace(self.module, LLVMTypeOf(array), UNNAMED, self.space));
         llvm!(LLVMSetInitializer(global, array));
         llvm!(LLVMSetGlobalConstant(global, 1));
         llvm!(LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage));
@@ -219,25 +220,43 @@ impl Function {
         Operand(llvm!(LLVMBuildGEP2(self.builder, element, base.0, raw(&[index]), 1, UNNAMED)))
     }
 
+    /// Promises that a load or a store is aligned.
+    pub fn align(&self, access: Operand, bytes: usize) -> Operand {
+        llvm!(LLVMSetAlignment(access.0, bytes as u32));
+        access
+    }
+
     pub fn load(&self, ty: Type, address: Operand) -> Operand {
         let load = llvm!(LLVMBuildLoad2(self.builder, self.shape(ty).0, address.0, UNNAMED));
-        llvm!(LLVMSetAlignment(load, ty.scalar.bits() as u32 / 8));
-        Operand(load)
+        self.align(Operand(load), ty.scalar.bits() / 8)
     }
 
     /// A load from [`Self::data`], which LLVM may repeat rather than spill.
     pub fn load_data(&self, ty: Type, address: Operand) -> Operand {
-        let (load, name) = (self.load(ty, address), "invariant.load");
-        let kind =
-            llvm!(LLVMGetMDKindIDInContext(self.context, name.as_ptr().cast(), name.len() as u32));
-        let empty = llvm!(LLVMMDNodeInContext2(self.context, std::ptr::null_mut(), 0));
-        llvm!(LLVMSetMetadata(load.0, kind, LLVMMetadataAsValue(self.context, empty)));
+        let load = self.load(ty, address);
+        self.mark(load, "invariant.load");
         load
     }
 
-    pub fn store(&self, ty: Type, address: Operand, x: Operand) {
+    pub fn store(&self, ty: Type, address: Operand, x: Operand) -> Operand {
         let store = llvm!(LLVMBuildStore(self.builder, x.0, address.0));
-        llvm!(LLVMSetAlignment(store, ty.scalar.bits() as u32 / 8));
+        self.align(Operand(store), ty.scalar.bits() / 8)
+    }
+
+    pub fn metadata_kind(&self, name: &str) -> u32 {
+        llvm!(LLVMGetMDKindIDInContext(self.context, name.as_ptr().cast(), name.len() as u32))
+    }
+
+    pub fn metadata_node(&self, words: &[usize]) -> LLVMMetadataRef {
+        let item = |&word| llvm!(LLVMValueAsMetadata(self.integer(32, word as u64).0));
+        let items: Vec<_> = words.iter().map(item).collect();
+        llvm!(LLVMMDNodeInContext2(self.context, raw(&items), items.len()))
+    }
+
+    /// Gives an instruction the metadata `name`, which has no contents.
+    pub fn mark(&self, instruction: Operand, name: &str) {
+        let empty = llvm!(LLVMMetadataAsValue(self.context, self.metadata_node(&[])));
+        llvm!(LLVMSetMetadata(instruction.0, self.metadata_kind(name), empty));
     }
 
     /// A block that has no place until it is entered.

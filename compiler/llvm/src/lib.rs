@@ -7,13 +7,14 @@
 mod arithmetic;
 mod avx512;
 mod function;
+mod gpu;
 mod machine;
 mod memory;
 mod options;
 mod pool;
 mod translate;
 
-use ferrule_kernel::{Capabilities, Kernel};
+use ferrule_kernel::{Capabilities, Kernel, Unsupported};
 use ferrule_program::{ExecutableTarget, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,12 +30,16 @@ pub enum Error {
     MissingFeature { format: Format, feature: &'static str },
     #[error("LLVM makes no code for {0}")]
     Format(Format),
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
+    #[error("a kernel needs {needed} {what}, and this GPU allows {most}")]
+    TooLarge { what: &'static str, needed: usize, most: usize },
     #[error("LLVM failed: {0}")]
     Llvm(String),
 }
 
-/// The ELF object of a well-formed kernel, which holds a [`ferrule_program::CpuKernel`]. Any number of
-/// threads may compile at once.
+/// The object of a well-formed kernel: ELF that holds a [`ferrule_program::CpuKernel`], or a
+/// [`ferrule_program::LaunchObject`]. Any number of threads may compile at once.
 pub fn compile(
     kernel: &Kernel,
     target: &ExecutableTarget,
@@ -42,13 +47,12 @@ pub fn compile(
 ) -> Result<Vec<u8>, Error> {
     let has_avx512 = avx512::is_available(target);
     let register_bits = match target.format {
+        Format::Ptx | Format::AmdgpuCodeObject => return gpu::compile(kernel, target, effort),
         Format::ElfX86_64 if has_avx512 => 512,
         Format::ElfX86_64 => 256,
         _ => 128,
     };
     let kernel =
         kernel.legalized(Capabilities { register_bits, has_optional_instructions: has_avx512 });
-    machine::generate(target, effort, |function| {
-        translate::translate(&kernel, function, has_avx512)
-    })
+    machine::generate(target, effort, |function| translate::for_cpu(&kernel, function, has_avx512))
 }

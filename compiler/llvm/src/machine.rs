@@ -1,9 +1,10 @@
 //! LLVM's target machines and contexts, which are slow to make and serve one thread at a time.
 
-use std::ffi::{CStr, CString, c_char};
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::null_mut;
 
-use ferrule_program::{ExecutableTarget, Format};
+use ferrule_program::{ExecutableTarget, Format, GpuArchitecture};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::target_machine::*;
@@ -26,8 +27,9 @@ static IDLE: Mutex<Vec<Generator>> = Mutex::new(Vec::new());
 pub(crate) fn generate(
     target: &ExecutableTarget,
     effort: Effort,
-    build: impl FnOnce(&Function),
+    build: impl FnOnce(&mut Function),
 ) -> Result<Vec<u8>, Error> {
+    let _options = crate::options::hold(target.format);
     let mut idle = IDLE.lock();
     let position = idle.iter().rposition(|g| g.effort == effort && g.target == *target);
     let found = position.map(|position| idle.remove(position));
@@ -38,14 +40,55 @@ pub(crate) fn generate(
     object
 }
 
+/// LLVM's triple, processor and features.
+fn describe(target: &ExecutableTarget) -> Result<(&'static CStr, String, String), Error> {
+    if let Some(gpu) = GpuArchitecture::of(target) {
+        // The oldest versions of PTX that serve, which the most drivers take.
+        let (triple, features) = match gpu {
+            GpuArchitecture::Sm75 | GpuArchitecture::Sm80 => {
+                (c"nvptx64-nvidia-cuda", "+ptx70".into())
+            }
+            GpuArchitecture::Sm90 => (c"nvptx64-nvidia-cuda", "+ptx78".into()),
+            _ => (c"amdgcn-amd-amdhsa", format!("+wavefrontsize{}", gpu.subgroup_size())),
+        };
+        return Ok((triple, gpu.to_string(), features));
+    }
+    let (triple, processor, required, tuning) = match target.format {
+        Format::ElfX86_64 => (c"x86_64-unknown-linux", "x86-64", &X86_REQUIRED[..], X86_TUNING),
+        Format::ElfAarch64 => (c"aarch64-unknown-linux", "generic", &[][..], "+neon"),
+        format => return Err(Error::Format(format)),
+    };
+    if let Some(feature) = required.iter().find(|&&name| !target.features.contains(name)) {
+        return Err(Error::MissingFeature { format: target.format, feature });
+    }
+    let features = target.features.iter().fold(tuning.to_owned(), |all, name| all + ",+" + name);
+    Ok((triple, processor.into(), features))
+}
+
+thread_local! {
+    /// The last error that LLVM reported while it compiled on this thread.
+    static REPORTED: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// Without a handler, LLVM prints what it reports, and ends the process on an error.
+extern "C" fn report(diagnostic: LLVMDiagnosticInfoRef, _: *mut c_void) {
+    // SAFETY: LLVM passes a live diagnostic, and allocates its description for the caller.
+    unsafe {
+        if LLVMGetDiagInfoSeverity(diagnostic) == llvm_sys::LLVMDiagnosticSeverity::LLVMDSError {
+            REPORTED.set(Some(take_error(LLVMGetDiagInfoDescription(diagnostic))));
+        }
+    }
+}
+
 struct Context(LLVMContextRef);
 
 impl Context {
     fn new() -> Self {
-        // SAFETY: neither call has a precondition but a live context.
+        // SAFETY: no call has a precondition but a live context.
         unsafe {
             let context = LLVMContextCreate();
             LLVMContextSetDiscardValueNames(context, 1);
+            LLVMContextSetDiagnosticHandler(context, Some(report), null_mut());
             Self(context)
         }
     }
@@ -72,20 +115,9 @@ unsafe impl Send for Generator {}
 
 impl Generator {
     fn new(target: &ExecutableTarget, effort: Effort) -> Result<Self, Error> {
-        crate::options::initialize();
-        let (triple, processor, required, tuning) = match target.format {
-            Format::ElfX86_64 => {
-                (c"x86_64-unknown-linux", c"x86-64", &X86_REQUIRED[..], X86_TUNING)
-            }
-            Format::ElfAarch64 => (c"aarch64-unknown-linux", c"generic", &[][..], "+neon"),
-            format => return Err(Error::Format(format)),
-        };
-        if let Some(feature) = required.iter().find(|&&name| !target.features.contains(name)) {
-            return Err(Error::MissingFeature { format: target.format, feature });
-        }
-        let features =
-            target.features.iter().fold(tuning.to_owned(), |all, name| all + ",+" + name);
-        let features = CString::new(features).map_err(|error| Error::Llvm(error.to_string()))?;
+        let (triple, processor, features) = describe(target)?;
+        let text = |text| CString::new(text).map_err(|error| Error::Llvm(error.to_string()));
+        let (processor, features) = (text(processor)?, text(features)?);
         let level = match effort {
             Effort::Quick => LLVMCodeGenOptLevel::LLVMCodeGenLevelNone,
             Effort::Full => LLVMCodeGenOptLevel::LLVMCodeGenLevelLess,
@@ -118,22 +150,26 @@ impl Generator {
         })
     }
 
-    fn generate(&mut self, build: impl FnOnce(&Function)) -> Result<Vec<u8>, Error> {
+    fn generate(&mut self, build: impl FnOnce(&mut Function)) -> Result<Vec<u8>, Error> {
         self.kernels += 1;
         if self.kernels.is_multiple_of(KERNELS_PER_CONTEXT) {
             self.context = Context::new();
         }
+        let (space, kind) = match self.target.format {
+            Format::Ptx => (crate::gpu::GLOBAL, LLVMCodeGenFileType::LLVMAssemblyFile),
+            Format::AmdgpuCodeObject => (crate::gpu::GLOBAL, LLVMCodeGenFileType::LLVMObjectFile),
+            _ => (0, LLVMCodeGenFileType::LLVMObjectFile),
+        };
         let (mut buffer, mut message) = (null_mut(), null_mut());
         // SAFETY: the context outlives the function. LLVM sets `message` on failure and otherwise
         // `buffer`, whose bytes are copied before it is freed.
         unsafe {
-            let function = Function::new(self.context.0, self.triple);
-            build(&function);
+            let mut function = Function::new(self.context.0, self.triple, space);
+            build(&mut function);
             function.verify_in_debug_builds()?;
-            let (module, kind) = (function.module(), LLVMCodeGenFileType::LLVMObjectFile);
             if LLVMTargetMachineEmitToMemoryBuffer(
                 self.machine,
-                module,
+                function.module,
                 kind,
                 &mut message,
                 &mut buffer,
@@ -144,7 +180,7 @@ impl Generator {
             let start = LLVMGetBufferStart(buffer).cast::<u8>();
             let object = std::slice::from_raw_parts(start, LLVMGetBufferSize(buffer)).to_vec();
             LLVMDisposeMemoryBuffer(buffer);
-            Ok(object)
+            REPORTED.take().map_or(Ok(object), Err)
         }
     }
 }

@@ -55,7 +55,10 @@ impl Function {
             let call = self.intrinsic(name, &overloads, &[x, address, mask]);
             return self.align_operand(call, 1, ty.scalar.bits() / 8);
         }
-        let Some(mask) = access.mask else { return self.store(ty, address, x) };
+        let Some(mask) = access.mask else {
+            self.store(ty, address, x);
+            return;
+        };
         let (guarded, after) = (self.label(), self.label());
         self.branch(mask, guarded, after);
         self.enter(guarded);

@@ -1,23 +1,38 @@
 //! Walks a kernel, turning its structured control flow into basic blocks.
 
+use std::ffi::CString;
+
 use ferrule_kernel::{Binary, Block, Instruction, Kernel, Op, Scalar, Type, Value};
+use ferrule_program::CPU_KERNEL_SYMBOL;
 
 use crate::function::{Function, Operand};
+use crate::gpu::Gpu;
 use crate::memory::Access;
 use crate::pool::Pool;
 
-pub(crate) fn translate(kernel: &Kernel, function: &Function, has_avx512: bool) {
+pub(crate) fn for_cpu(kernel: &Kernel, function: &mut Function, has_avx512: bool) {
+    let name = CString::new(CPU_KERNEL_SYMBOL).expect("a plain name");
+    function.declare(&name, &[Scalar::Pointer, Scalar::Pointer, Scalar::Pointer, Scalar::I64]);
+    translate(kernel, function, has_avx512, None);
+}
+
+pub(crate) fn for_gpu(gpu: &Gpu) {
+    translate(gpu.kernel, gpu.f, false, Some(gpu));
+}
+
+fn translate(kernel: &Kernel, f: &Function, has_avx512: bool, gpu: Option<&Gpu>) {
     let count = kernel.types.len();
     let (operands, definitions) = (vec![None; count], vec![None; count]);
-    let pool = Pool::new(kernel, function, has_avx512);
-    Translator { kernel, f: function, pool, has_avx512, operands, definitions }.block(&kernel.body);
-    function.finish();
+    let pool = Pool::new(kernel, f, has_avx512);
+    Translator { kernel, f, pool, has_avx512, gpu, operands, definitions }.block(&kernel.body);
+    f.finish();
 }
 
 struct Translator<'a> {
     kernel: &'a Kernel,
     f: &'a Function,
     has_avx512: bool,
+    gpu: Option<&'a Gpu<'a>>,
     pool: Pool,
     operands: Vec<Option<Operand>>,
     definitions: Vec<Option<&'a Instruction>>,
@@ -42,6 +57,13 @@ impl<'a> Translator<'a> {
     fn block(&mut self, block: &'a Block) {
         for instruction in &block.instructions {
             let Instruction { op, operands, results } = instruction;
+            if let Some(gpu) = self.gpu.filter(|gpu| gpu.spells(instruction)) {
+                let operands: Vec<Operand> = operands.iter().map(|&x| self.address(x)).collect();
+                if let Some(result) = gpu.spell(instruction, &operands) {
+                    self.set(results[0], result);
+                }
+                continue;
+            }
             match op {
                 Op::Constant(_) if self.pool.contains(results[0]) => {}
                 Op::Loop(body) => self.repeat(instruction, body),

@@ -26,6 +26,11 @@ impl Alignments {
         1 << self.zeros[address.index()].min(GPU_BINDING_ALIGNMENT.ilog2())
     }
 
+    /// How many elements of `bytes` an index is a multiple of, up to a binding's alignment.
+    pub fn elements(&self, index: Value, bytes: usize) -> usize {
+        self.bytes(index).min(GPU_BINDING_ALIGNMENT / bytes)
+    }
+
     fn lower(&mut self, value: Value, zeros: u32) {
         let known = &mut self.zeros[value.index()];
         self.changed |= zeros < *known;

@@ -7,7 +7,9 @@ use smallvec::{SmallVec, smallvec};
 use super::alignment::Alignments;
 use super::float::Floats;
 use super::integer;
-use crate::{Block, Builder, Cast, Expr, GpuOp, Instruction, Kernel, Op, Scalar, Type, Value};
+use crate::{
+    Binary, Block, Builder, Cast, Expr, GpuOp, Instruction, Kernel, Op, Scalar, Type, Value,
+};
 
 /// What a kernel needs, and a GPU lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +35,7 @@ impl Kernel {
     /// - Booleans are neither compared nor cast. Bits are counted only in an `i32`.
     /// - Floats have no `Max`, `Min`, `Maximum`, `Minimum`, `Mantissa`, `Exponent` or `Scale`, and
     ///   integers no `Rem`, `RotateLeft` or `UnsignedMulHigh`.
+    /// - [`GpuFlag::PackedShared`] and [`GpuFlag::WholeArithmetic`] keep what they name.
     /// - A float's `Div`, `Sqrt` and `Fma` may be as rough as the device's own.
     pub fn legalized_for_gpu(&self, features: &GpuFeatures) -> Result<Self, Unsupported> {
         self.check_needs(features)?;
@@ -45,7 +48,8 @@ impl Kernel {
             table_places: FxHashMap::default(),
         };
         for array in &self.workgroup.shared {
-            let stays = array.scalar == Scalar::F16 && features.has(GpuFlag::Float16);
+            let stays = features.has(GpuFlag::PackedShared)
+                || array.scalar == Scalar::F16 && features.has(GpuFlag::Float16);
             legalizer.b.shared_array(
                 if stays { array.scalar } else { carrier(array.scalar) },
                 array.length,
@@ -69,6 +73,14 @@ impl Kernel {
                     Some(Unsupported::Float64)
                 }
                 _ if features.tile.is_none() && has(Scalar::is_tile) => Some(Unsupported::Tiles),
+                &Op::Gpu(GpuOp::TileLoad(array)) if !has(|s| s == Scalar::SumTile) => {
+                    let flag = match self.workgroup.shared[array].scalar {
+                        Scalar::I16 => GpuFlag::TileBfloat16,
+                        Scalar::F32 => GpuFlag::TileTf32,
+                        _ => GpuFlag::Float16,
+                    };
+                    (!features.has(flag) || !has_subgroups).then_some(Unsupported::Tiles)
+                }
                 Op::Scratch => Some(Unsupported::CpuKernel),
                 Op::Gpu(op) if op.spans_subgroup() && !has_subgroups => {
                     Some(Unsupported::Subgroups)
@@ -272,6 +284,16 @@ impl Legalizer<'_> {
     }
 }
 
+/// Whether [`GpuFlag::WholeArithmetic`] covers an instruction.
+fn is_whole(op: Binary, scalar: Scalar) -> bool {
+    match op {
+        Binary::Rem | Binary::UnsignedMulHigh => !is_narrow(scalar),
+        Binary::RotateLeft => scalar == Scalar::I32,
+        Binary::Maximum | Binary::Minimum => scalar == Scalar::F32,
+        _ => false,
+    }
+}
+
 /// One lane of an instruction on carriers. `from` is what the first operand stands for.
 pub(super) fn compute_lane<'a>(
     floats: Floats,
@@ -287,6 +309,9 @@ pub(super) fn compute_lane<'a>(
         Op::Cast(_) if to == Scalar::F16 => floats.round_to_half(x[0]),
         Op::Cast(cast) => integer::cast(cast, from, to, x[0]),
         Op::Compare(predicate) => integer::compare(predicate, from, x[0], x[1]),
+        Op::Binary(op) if floats.0.has(GpuFlag::WholeArithmetic) && is_whole(op, from) => {
+            x[0].binary(op, x[1])
+        }
         Op::Unary(op) if from.is_float() => floats.unary(op, x[0]),
         Op::Unary(op) => integer::count_bits(op, from, x[0]),
         Op::Binary(op) if from.is_float() => floats.binary(op, x[0], x[1]),

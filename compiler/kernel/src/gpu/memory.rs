@@ -183,35 +183,6 @@ impl Legalizer<'_> {
         });
     }
 
-    fn holds_halves(&self, array: usize) -> bool {
-        self.b.workgroup.shared[array].scalar == Scalar::F16
-    }
-
-    pub fn shared_load(&mut self, array: usize, index: Value, lanes: usize) -> Lanes {
-        let lane = |lane: usize| {
-            let index = self.b.binary_integer(Binary::Add, self.scalar(index), lane as i64);
-            let x = self.b.shared_load(array, index, 1);
-            if self.holds_halves(array) {
-                self.formula(&[x], |x| Floats::half_bits(x[0]))
-            } else {
-                x
-            }
-        };
-        (0..lanes).map(lane).collect()
-    }
-
-    pub fn shared_store(&mut self, array: usize, operands: &[Value]) {
-        for (lane, x) in self.lanes(operands[1]).into_iter().enumerate() {
-            let index = self.b.binary_integer(Binary::Add, self.scalar(operands[0]), lane as i64);
-            let x = if self.holds_halves(array) {
-                self.formula(&[x], |x| Floats::as_half(x[0]))
-            } else {
-                x
-            };
-            self.b.shared_store(array, index, x);
-        }
-    }
-
     /// Replaces a scalar in memory with what `combine` makes of its carrier and `x`, in one step.
     fn update(
         &mut self,
@@ -239,6 +210,7 @@ impl Legalizer<'_> {
                 matches!(op, Add | Max | Min | UnsignedMax | UnsignedMin | And | Or | Xor)
             }
             Scalar::F32 => op == Add && self.features.has(GpuFlag::Float32AtomicAdd),
+            Scalar::F64 => op == Add && self.features.has(GpuFlag::WholeArithmetic),
             _ => false,
         };
         if is_native {

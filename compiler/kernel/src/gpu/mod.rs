@@ -8,6 +8,7 @@ mod float;
 mod integer;
 mod legalize;
 mod memory;
+mod shared;
 
 pub use legalize::Unsupported;
 
@@ -62,11 +63,12 @@ pub enum GpuOp {
     CompareExchange,
 
     /// Operands: the index of a tile's first element, and the `i32` step between its rows, both
-    /// multiples of 16 bytes. The array holds `f16` for factors, and `f32` for sums.
+    /// multiples of 16 bytes. The array holds `f32` for sums. For factors it holds `f16`, or where
+    /// the target allows, `bf16` as `i16` or TF32 as `f32`.
     TileLoad(usize),
     /// Operands: the same, and a sum.
     TileStore(usize),
-    /// Operands: a left and a right factor, and a sum to add their product to.
+    /// Operands: a left and a right factor of one type, and a sum to add their product to.
     TileMultiply,
 
     /// Makes a vector of its operands.
