@@ -68,17 +68,28 @@ pub(super) fn scatter(site: &Site) -> Result<IndexDimensions> {
     })
 }
 
-/// A dot's precision and algorithm only permit less accuracy, so they are not read.
+/// As in XLA, only the highest precision rules TF32 out. An algorithm is met by full precision.
+fn allows_tf32(site: &Site) -> bool {
+    let count = site.attributes.find("num_primitive_operations");
+    let precisions =
+        site.attributes.find("precision_config").map_or(Ok(vec![]), |list| list.array());
+    let allows = [true, true, false];
+    count.is_none_or(|count| count.integer().is_err())
+        && precisions.is_ok_and(|all| all.iter().all(|each| each.case(&allows).unwrap_or(false)))
+}
+
 pub(super) fn dot(site: &Site) -> Result<DotDimensions> {
+    let allows_tf32 = allows_tf32(site);
     if site.name.base == "dot" {
         let last = site.b.ty(site.first_operand()?).rank().saturating_sub(1);
         let contracting = [last, 0].map(|axis| [axis][..].into());
-        return Ok(DotDimensions { contracting, ..DotDimensions::default() });
+        return Ok(DotDimensions { contracting, allows_tf32, ..DotDimensions::default() });
     }
     let pair = |lhs, rhs| Ok([site.dims(lhs)?, site.dims(rhs)?]);
     Ok(DotDimensions {
         batch: pair("lhs_batching_dimensions", "rhs_batching_dimensions")?,
         contracting: pair("lhs_contracting_dimensions", "rhs_contracting_dimensions")?,
+        allows_tf32,
     })
 }
 
@@ -149,5 +160,6 @@ pub(super) fn convolution(site: &Site, kernel_operand: Value) -> Result<Convolut
         reversed: site.dims("window_reversal")?.into_iter().positions(|flag| flag != 0).collect(),
         feature_groups: site.size("feature_group_count")?,
         batch_groups: site.size("batch_group_count")?,
+        allows_tf32: allows_tf32(site),
     })
 }

@@ -1,7 +1,7 @@
 //! Dot products and convolutions, which are each one [`Op::Dot`](ferrule_graph::Op::Dot).
 
 use ferrule_graph::{
-    AffineIndex, AffineMap, Builder, Contraction, Dims, ElementKind, ElementType, Padding,
+    AffineIndex, AffineMap, Builder, Contraction, Dims, ElementKind, ElementType, Factors, Padding,
     TensorType, Value,
 };
 use itertools::Itertools;
@@ -15,6 +15,7 @@ use crate::error::{Result, ensure, invalid};
 pub(crate) struct DotDimensions {
     pub batch: [Dims; 2],
     pub contracting: [Dims; 2],
+    pub allows_tf32: bool,
 }
 
 /// The type to multiply and add in: the result's, unless that would round an operand.
@@ -38,6 +39,22 @@ fn working_element(b: &Builder, operands: [Value; 2], result: ElementType) -> El
     }
 }
 
+/// How little of the operands, as they are given, a GPU's matrix units may keep.
+fn factors(b: &Builder, operands: [Value; 2], result: ElementType, allows_tf32: bool) -> Factors {
+    let (working, elements) =
+        (working_element(b, operands, result), operands.map(|x| b.element(x)));
+    let both_fit = |wide| elements.iter().all(|&e| e == wide || e.is_float() && e.bits() <= 8);
+    match working {
+        _ if !working.is_float() || working == ElementType::F64 => Factors::Full,
+        // Its least number is a denormal even in `f32`, and its greatest is beyond `f16`.
+        _ if elements.contains(&ElementType::F8E8M0Fnu) => Factors::Full,
+        _ if both_fit(ElementType::F16) => Factors::F16,
+        _ if both_fit(ElementType::Bf16) => Factors::Bf16,
+        _ if allows_tf32 => Factors::Tf32,
+        _ => Factors::Full,
+    }
+}
+
 /// Converts both operands to their working type.
 fn prepare(b: &mut Builder, operands: [Value; 2], result: ElementType) -> Result<[Value; 2]> {
     ensure!(result != ElementType::Token, "the result is a token");
@@ -52,7 +69,7 @@ pub(crate) fn dot_general(
     dimensions: &DotDimensions,
     element: ElementType,
 ) -> Result<Value> {
-    let DotDimensions { batch, contracting } = dimensions;
+    let DotDimensions { batch, contracting, allows_tf32 } = dimensions;
     let shapes = operands.map(|operand| b.dims(operand));
     let paired = [0, 1].map(|side| [&batch[side][..], &contracting[side]].concat());
     (0..2).try_for_each(|side| check_axes(&paired[side], shapes[side].len()))?;
@@ -73,7 +90,8 @@ pub(crate) fn dot_general(
         }
         loops
     });
-    let contraction = Contraction { lhs, rhs };
+    let contraction =
+        Contraction { lhs, rhs, factors: factors(b, operands, element, *allows_tf32) };
     check_size(&contraction.extents(&shapes[0], &shapes[1])[..rank])?;
     let [lhs, rhs] = prepare(b, operands, element)?;
     let product = b.dot(lhs, rhs, contraction, rank);
@@ -111,7 +129,8 @@ pub(crate) fn einsum(
     let [lhs, rhs] =
         [0, 1].map(|side| b.view(pair[side], AffineMap::from_axes(maps[side].clone()), &extents));
     let loops: Dims = (0..extents.len()).collect();
-    let product = b.dot(lhs, rhs, Contraction { lhs: loops.clone(), rhs: loops }, output.len());
+    let contraction = Contraction { lhs: loops.clone(), rhs: loops, factors: Factors::Full };
+    let product = b.dot(lhs, rhs, contraction, output.len());
     Ok(b.convert(product, element))
 }
 
@@ -136,6 +155,7 @@ pub(crate) struct Convolution {
     pub reversed: Dims,
     pub feature_groups: usize,
     pub batch_groups: usize,
+    pub allows_tf32: bool,
 }
 
 impl Convolution {
@@ -220,7 +240,8 @@ pub(crate) fn convolution(
     }
     let (input, lhs) = along_loops(b, input, input_map, &extents)?;
     let (kernel, rhs) = along_loops(b, kernel, kernel_map, &extents)?;
-    let product = b.dot(input, kernel, Contraction { lhs, rhs }, rank);
+    let factors = factors(b, operands, element, c.allows_tf32);
+    let product = b.dot(input, kernel, Contraction { lhs, rhs, factors }, rank);
     let product = b.reshape(product, &shape);
     Ok(b.convert(product, element))
 }

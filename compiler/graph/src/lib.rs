@@ -26,7 +26,7 @@ pub use expand::expand_types;
 pub use ferrule_program::{Dims, ElementKind, ElementType, TensorType};
 pub use graph::{Graph, Node, Value, Values};
 pub use literal::Literal;
-pub use op::{Addressing, Contraction, Op, Padding, Region};
+pub use op::{Addressing, Contraction, Factors, Op, Padding, Region};
 pub use passes::optimize;
 pub use routines::expand_routines;
 pub use text::ParseError;

@@ -122,6 +122,20 @@ impl Addressing {
 pub struct Contraction {
     pub lhs: Dims,
     pub rhs: Dims,
+    pub factors: Factors,
+}
+
+/// The narrowest form to which a dot may round its operands, on a device that gains by it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Factors {
+    #[default]
+    Full,
+    /// An `f32` with 11 bits of precision.
+    Tf32,
+    /// These two lose nothing: the operands were of that type, or of one that it holds.
+    F16,
+    Bf16,
 }
 
 impl Contraction {

@@ -103,7 +103,8 @@ fn along_lines(signal: Expr, sign: f64) -> Expr {
     });
     let matrix = constant(signal, &[2, radix, 2, radix], entries);
     let split = signal.reshape(&[2, outer, radix, rest, inner]);
-    let loops = Contraction { lhs: [0, 3, 5, 6][..].into(), rhs: [5, 1, 6, 2, 4][..].into() };
+    let (lhs, rhs) = ([0, 3, 5, 6][..].into(), [5, 1, 6, 2, 4][..].into());
+    let loops = Contraction { lhs, rhs, factors: crate::Factors::Full };
     let mut mixed = split.build(|b| b.dot(matrix.value, split.value, loops, 5));
     if rest > 1 {
         let twiddle = |at| root(at / radix * (at % radix), length, sign);

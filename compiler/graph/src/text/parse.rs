@@ -252,7 +252,8 @@ impl<'t> Parser<'t> {
             }
             "dot" => {
                 let (lhs, ()) = (self.dims(";")?, self.expect(";")?);
-                Op::Dot(Contraction { lhs, rhs: self.dims("]")? })
+                let (rhs, ()) = (self.dims(";")?, self.expect(";")?);
+                Op::Dot(Contraction { lhs, rhs, factors: self.word("a form of factors")? })
             }
             "repeat" => Op::Repeat { count: self.integer()?, body: Region::default() },
             "routine" => Op::Routine(self.ron()?),

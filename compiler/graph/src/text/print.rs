@@ -61,7 +61,13 @@ impl Graph {
                 write!(f, "[{}, {axis}, {direction}]", <&str>::from(combine))
             }
             Op::Dot(loops) => {
-                write!(f, "[{}; {}]", loops.lhs.iter().format(", "), loops.rhs.iter().format(", "))
+                write!(
+                    f,
+                    "[{}; {}; ",
+                    loops.lhs.iter().format(", "),
+                    loops.rhs.iter().format(", ")
+                )?;
+                write!(f, "{}]", loops.factors)
             }
             Op::Repeat { count, .. } => write!(f, "[{count}]"),
             Op::Routine(routine) => write!(f, "[{}]", to_ron(routine)?),
