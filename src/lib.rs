@@ -6,8 +6,8 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
-use ferrule_hal::{Driver, Options};
-use ferrule_pjrt::ffi;
+use ferrule_hal::{Driver, Options, catch_panic};
+use ferrule_pjrt::{ffi, tensorflow};
 use pjrt_sys::ffi::XLA_FFI_TypeInfo;
 
 /// In order of preference.
@@ -51,6 +51,35 @@ fn show(sink: extern "C" fn(*const c_char), text: &str) {
 pub extern "C" fn ferrule_gpu_activity(launches: &mut u64, round_trips: &mut u64) {
     let activity = ferrule_gpu::activity();
     (*launches, *round_trips) = (activity.launches, activity.round_trips);
+}
+
+/// Gets ready for TensorFlow to load this library, or shows `sink` why it cannot.
+///
+/// # Safety
+/// `version` ends in a zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ferrule_prepare_tensorflow(
+    version: *const c_char,
+    sink: extern "C" fn(*const c_char),
+) -> bool {
+    GetPjrtApi();
+    // SAFETY: the caller's promise.
+    let version = unsafe { CStr::from_ptr(version) }.to_string_lossy();
+    let prepared = catch_panic(|| tensorflow::prepare(&version));
+    prepared.inspect_err(|error| show(sink, error.message())).is_ok()
+}
+
+/// The `TFNPD_Api`.
+///
+/// # Safety
+/// `parameters` is a `TFNPD_PluginParams`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn TFNPD_InitPlugin(
+    parameters: *mut c_void,
+    _status: *mut c_void,
+) -> *const c_void {
+    // SAFETY: the caller's promise.
+    tensorflow::initialize(unsafe { &mut *parameters.cast() })
 }
 
 /// Registers the `XLA_FFI_Handler`s of a custom call.

@@ -8,7 +8,7 @@ use ferrule_program::{DeviceTarget, Program};
 use crate::codegen::{STACK_BYTES, generate_executable};
 use crate::dump::Dump;
 use crate::error::{Result, unsupported};
-use crate::{CompileOptions, Error, Imported, import};
+use crate::{CompileOptions, Error, Imported, import_with};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -32,7 +32,7 @@ pub fn compile(
         ));
     }
     stacker::maybe_grow(STACK_BYTES / 8, STACK_BYTES, || {
-        compile_graph(import(format, code)?, target, settings)
+        compile_graph(import_with(format, code, options)?, target, settings)
     })
 }
 

@@ -7,6 +7,7 @@ mod codegen;
 mod compile;
 mod dump;
 mod error;
+mod hlo;
 mod import;
 mod lower;
 mod mlir;
@@ -19,7 +20,8 @@ use ferrule_program::Signature;
 pub use compile::{Settings, compile, compile_graph};
 pub use error::Error;
 use error::{invalid, unsupported};
-pub use options::{CompileOptions, DeviceAssignment};
+pub use hlo::hlo_with_config;
+pub use options::{CompileOptions, DeviceAssignment, EntryLayouts};
 pub use topology::{open_topology, seal_topology};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.
@@ -35,8 +37,14 @@ pub struct Imported {
 
 /// Reads a program in one of PJRT's formats.
 pub fn import(format: &str, code: &[u8]) -> Result<Imported, Error> {
+    import_with(format, code, &CompileOptions::default())
+}
+
+/// [`import`], with the layouts that the options give to an HLO program.
+pub fn import_with(format: &str, code: &[u8], options: &CompileOptions) -> Result<Imported, Error> {
     let imported = match format {
         "mlir" => import::import_module(&mlir::Module::read(code)?)?,
+        "hlo" => hlo::import_module(code, options)?,
         _ => return Err(unsupported!("programs in the format {format:?} are not supported")),
     };
     ferrule_graph::verify(&imported.graph)

@@ -4,6 +4,7 @@ use prost::Message;
 
 use crate::Error;
 use crate::error::{ensure, invalid};
+use crate::hlo::proto::Shape;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CompileOptions {
@@ -16,6 +17,14 @@ pub struct CompileOptions {
     pub portable: bool,
     /// Whether the program takes its arguments as one tuple.
     pub tupled_arguments: bool,
+    pub layouts: EntryLayouts,
+}
+
+/// The layouts of an HLO program's parameters and result. StableHLO carries its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct EntryLayouts {
+    pub(crate) parameters: Vec<Shape>,
+    pub(crate) result: Option<Shape>,
 }
 
 /// Device ids, by partition and then by replica.
@@ -31,6 +40,7 @@ impl Default for CompileOptions {
             device_assignment: None,
             portable: false,
             tupled_arguments: false,
+            layouts: EntryLayouts::default(),
         }
     }
 }
@@ -44,6 +54,7 @@ impl CompileOptions {
             return Ok(Self {
                 portable: options.portable,
                 tupled_arguments: options.tupled_arguments,
+                layouts: EntryLayouts { parameters: options.parameter_layouts, result: None },
                 ..Self::default()
             });
         };
@@ -71,6 +82,10 @@ impl CompileOptions {
             device_assignment,
             portable: options.portable,
             tupled_arguments: options.tupled_arguments,
+            layouts: EntryLayouts {
+                parameters: options.parameter_layouts,
+                result: build.result_layout,
+            },
         })
     }
 }
@@ -93,6 +108,8 @@ impl DeviceAssignment {
 
 #[derive(Message)]
 struct CompileOptionsProto {
+    #[prost(message, repeated, tag = "1")]
+    parameter_layouts: Vec<Shape>,
     #[prost(bool, tag = "2")]
     tupled_arguments: bool,
     #[prost(message, optional, tag = "3")]
@@ -105,6 +122,8 @@ struct CompileOptionsProto {
 struct BuildOptionsProto {
     #[prost(int64, tag = "1")]
     device_ordinal: i64,
+    #[prost(message, optional, tag = "2")]
+    result_layout: Option<Shape>,
     #[prost(int64, tag = "4")]
     replicas: i64,
     #[prost(int64, tag = "5")]

@@ -1,5 +1,6 @@
 //! Compiled programs that belong to no device: making, describing and serialising them.
 
+use std::borrow::Cow;
 use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
@@ -76,6 +77,15 @@ impl Ports {
 }
 
 impl Source {
+    /// The format and the code, as a client takes them back.
+    fn shown(&self) -> Result<(&str, Cow<'_, [u8]>)> {
+        if self.format != "hlo" {
+            return Ok((&self.format, Cow::Borrowed(&self.code)));
+        }
+        let code = ferrule_compiler_bridge::hlo_with_config(&self.code);
+        Ok(("hlo_with_config", code.map_err(error::from_compiler)?.into()))
+    }
+
     /// # Safety
     /// The program is null or valid, and `options_size` bytes lie at `options`.
     pub unsafe fn read(
@@ -125,7 +135,7 @@ impl Executable {
         let fingerprint = xxh3_128_with_seed(&source.code, xxh3_64(&source.options));
         Ok(Arc::new(Self {
             parameters: Ports::new(&program.signature.parameters)?,
-            results: Ports::new(&program.signature.results)?,
+            results: Ports::new(program.signature.visible_results())?,
             fingerprint: format!("{fingerprint:032x}"),
             cost: [
                 named_value::float("flops", program.cost.flops as f32),
@@ -251,7 +261,7 @@ pub fn fill(api: &mut PJRT_Api) {
     });
     // Clients read only their own formats, so they get the program as it came.
     on!(api.PJRT_Executable_OptimizedProgram, executable, |executable, args| {
-        let (format, code) = (&executable.source.format, &executable.source.code);
+        let (format, code) = executable.source.shown()?;
         // SAFETY: the client passes a program of its own to fill.
         let program = unsafe { args.program.as_mut() };
         let program = program.ok_or_else(|| Error::invalid("the program is null"))?;

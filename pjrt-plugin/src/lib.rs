@@ -22,8 +22,10 @@ mod layout;
 mod loaded;
 mod named_value;
 mod platform;
+pub mod tensorflow;
 mod topology;
 mod transfer;
+mod trim;
 
 pub use api::api;
 pub use platform::{choose_driver, describe};

@@ -115,9 +115,12 @@ impl Loaded {
             program.execute(&arguments, ExecuteOptions { non_donatable: &kept, host })?;
 
         let results = &self.executable.results;
-        for (index, tensor) in execution.outputs.into_iter().enumerate() {
+        let (mut outputs, axes) =
+            (execution.outputs, &self.executable.program.signature.dynamic_axes);
+        let shapes = crate::trim::outputs(&mut outputs, &results.shapes, axes, &device.runtime)?;
+        for (index, tensor) in outputs.into_iter().enumerate() {
             let place = Place { device: device.clone(), kind: results.kinds[index] };
-            let buffer = Buffer::give(tensor, results.shapes[index].clone(), place);
+            let buffer = Buffer::give(tensor, shapes[index].clone(), place);
             // SAFETY: the client has room for every output of each device.
             unsafe { args.output_lists.read().add(index).write(buffer) };
         }

@@ -54,7 +54,12 @@ impl Program {
         let ports = vec![Port::from(ty.clone())];
         Self {
             name: "copy".into(),
-            signature: Signature { parameters: ports.clone(), results: ports, donors: vec![None] },
+            signature: Signature {
+                parameters: ports.clone(),
+                results: ports,
+                donors: vec![None],
+                ..Signature::default()
+            },
             constants: Vec::new(),
             executable: Executable::default(),
             plan: Plan {
@@ -75,6 +80,16 @@ pub struct Signature {
     /// For each result, the donated parameter whose memory it takes over. The two have the same
     /// size in bytes, and no parameter stands here twice. All other parameters are only read.
     pub donors: Vec<Option<usize>>,
+    /// Pairs of a result and an axis, of which only a leading part counts. The last results say how
+    /// much: one `i32` scalar for each pair.
+    pub dynamic_axes: Vec<(usize, usize)>,
+}
+
+impl Signature {
+    /// The results, less the sizes of dynamic axes.
+    pub fn visible_results(&self) -> &[Port] {
+        &self.results[..self.results.len().saturating_sub(self.dynamic_axes.len())]
+    }
 }
 
 /// A parameter or a result.

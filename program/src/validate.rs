@@ -144,6 +144,7 @@ pub(crate) mod tests {
                 parameters: vec![port.clone(); 2],
                 results: vec![port],
                 donors: vec![Some(1)],
+                ..Signature::default()
             },
             constants: vec![[7; 16].into()],
             executable: Executable::default(),

@@ -13,7 +13,10 @@ def main() -> None:
     commands.add_parser(
         "info", help="list the devices, and why a driver is unavailable"
     )
-    parser.parse_args()
+    commands.add_parser("path", help="print the path of the PJRT plugin")
+    if parser.parse_args().command == "path":
+        print(library_path())
+        return
     try:
         description = _native.describe()
     except (OSError, RuntimeError) as error:

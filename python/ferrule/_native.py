@@ -26,6 +26,8 @@ def _library() -> ctypes.CDLL:
     library.ferrule_drivers.restype = None
     library.ferrule_gpu_activity.argtypes = [ctypes.POINTER(c_uint64)] * 2
     library.ferrule_gpu_activity.restype = None
+    library.ferrule_prepare_tensorflow.argtypes = [c_char_p, _Sink]
+    library.ferrule_prepare_tensorflow.restype = c_bool
     library.ferrule_register_ffi_target.argtypes = [c_char_p, c_int, c_void_p * 4]
     library.ferrule_register_ffi_target.restype = None
     library.ferrule_register_ffi_type.argtypes = [c_void_p, c_void_p]
@@ -67,6 +69,11 @@ def gpu_activity() -> tuple[int, int]:
     launches, round_trips = c_uint64(), c_uint64()
     _library().ferrule_gpu_activity(launches, round_trips)
     return launches.value, round_trips.value
+
+
+def prepare_tensorflow(version: str) -> None:
+    """Raises if TensorFlow could not load the library."""
+    _text(functools.partial(_library().ferrule_prepare_tensorflow, version.encode()))
 
 
 def register_ffi_target(name: str, handler: object, api_version: int) -> None:

@@ -6,16 +6,15 @@ use ferrule_program::{HostAttribute, HostCall};
 use super::Site;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::host::{self, Layouts};
-use crate::lower::{elementwise, shape};
+use crate::lower::shape;
 use crate::mlir::{Attribute, Attributes, Decoded, MAX_NESTING};
 
 pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
     let target = site.attribute("call_target_name")?.text()?;
-    if let Some(import) = super::library::custom_call(&target) {
-        return import(site);
+    if let Some(results) = super::library::named_call(site, &target) {
+        return results;
     }
     match &*target {
-        "ferrule.threefry2x32" => elementwise::threefry(site.b, site.operands()?),
         // Where and how data lies changes no value on one device.
         "Sharding"
         | "SPMDFullToShardShape"

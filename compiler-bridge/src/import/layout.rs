@@ -19,14 +19,14 @@ pub(super) fn parse(mode: &str, rank: usize) -> Result<Option<Dims>> {
     Ok((!axes.is_sorted()).then_some(axes))
 }
 
-pub(super) fn stored(ty: &TensorType, major_to_minor: Option<&Dims>) -> TensorType {
+pub(crate) fn stored(ty: &TensorType, major_to_minor: Option<&Dims>) -> TensorType {
     let permuted = |axes: &Dims| axes.iter().map(|&axis| ty.shape[axis]).collect();
     let shape = major_to_minor.map_or_else(|| ty.shape.clone(), permuted);
     TensorType { element: ty.element, shape }
 }
 
 /// Makes a graph over the client's arrays take and give the signature's tensors.
-pub(super) fn apply(graph: Graph, signature: &Signature) -> Graph {
+pub(crate) fn apply(graph: Graph, signature: &Signature) -> Graph {
     let Signature { parameters, results, .. } = signature;
     if parameters.iter().chain(results).all(|port| port.major_to_minor.is_none()) {
         return graph;

@@ -4,7 +4,9 @@ use ferrule_graph::Value;
 use ferrule_program::{FftKind, MatrixOp, Triangle};
 
 use super::Site;
+use crate::Error;
 use crate::error::{Result, ensure, invalid};
+use crate::lower::named::{self, NamedCall};
 use crate::lower::random::Algorithm;
 use crate::lower::{linalg, random, sort};
 
@@ -42,75 +44,24 @@ pub(super) fn operation(name: &str) -> Option<Import> {
     })
 }
 
-pub(super) fn custom_call(target: &str) -> Option<Import> {
-    Some(match target {
-        "ApproxTopK" => approximate_top_k,
-        "TopK" | "mhlo.topk" => top_k,
-        "Qr" => |site| matrix(site, MatrixOp::Qr),
-        "ProductOfElementaryHouseholderReflectors" => {
-            |site| linalg::householder_product(site.b, site.operands()?)
-        }
-        "ferrule.cholesky_update" => |site| matrix(site, MatrixOp::CholeskyUpdate),
-        "ferrule.lu" => |site| matrix(site, MatrixOp::Lu),
-        "ferrule.lu_pivots_to_permutation" => {
-            |site| linalg::permutation(site.b, site.first_operand()?, &site.result_type()?)
-        }
-        "ferrule.tridiagonal_solve" => |site| {
-            let [perturb] = flags(site, ["perturb_singular"])?;
-            matrix(site, MatrixOp::TridiagonalSolve { perturb })
-        },
-        "ferrule.geqp3" => |site| linalg::pivoted_qr(site.b, site.operands()?),
-        "ferrule.ormqr" => |site| {
-            let [left, adjoint] = flags(site, ["left", "transpose"])?;
-            linalg::apply_reflectors(site.b, site.operands()?, left, adjoint)
-        },
-        "ferrule.hessenberg" => |site| matrix(site, MatrixOp::Hessenberg),
-        "ferrule.tridiagonal" => |site| {
-            let ([x], [lower]) = (site.operands()?, flags(site, ["lower"])?);
-            linalg::tridiagonal(site.b, x, lower)
-        },
-        "ferrule.eigh" => |site| {
-            let ([x], [lower]) = (site.operands()?, flags(site, ["lower"])?);
-            linalg::eigh(site.b, x, lower)
-        },
-        "ferrule.eig" => |site| {
-            let names = ["compute_left_eigenvectors", "compute_right_eigenvectors"];
-            let [left, right] = flags(site, names)?;
-            matrix(site, MatrixOp::Eig { left, right })
-        },
-        "ferrule.schur" => |site| {
-            let [vectors] = flags(site, ["compute_schur_vectors"])?;
-            matrix(site, MatrixOp::Schur { vectors })
-        },
-        "ferrule.svd" => |site| {
-            let [vectors, full] = flags(site, ["compute_uv", "full_matrices"])?;
-            matrix(site, MatrixOp::Svd { vectors, full })
-        },
-        _ => return None,
-    })
-}
-
-fn flags<const N: usize>(site: &Site, names: [&str; N]) -> Result<[bool; N]> {
-    let (configuration, mut flags) = (site.configuration()?, [false; N]);
-    for (flag, name) in flags.iter_mut().zip(names) {
-        *flag = configuration.get(name)?.boolean()?;
+/// Imports a call that stands for a routine, if the target is one.
+pub(super) fn named_call(site: &mut Site, target: &str) -> Option<Result<Vec<Value>>> {
+    if target == "ApproxTopK" {
+        return Some(approximate_top_k(site));
     }
-    Ok(flags)
-}
-
-fn matrix(site: &mut Site, op: MatrixOp) -> Result<Vec<Value>> {
-    linalg::matrix(site.b, op, &site.operands)
+    let (lower, configuration) = (named::lowering(target)?, site.configuration());
+    let flag = |name: &str| configuration.as_ref().map_err(Error::clone)?.get(name)?.boolean();
+    let (operands, result_types) = (&site.operands[..], &site.result_types[..]);
+    Some(lower(NamedCall { b: site.b, operands, result_types, flag: &flag }))
 }
 
 fn triangular_solve(site: &mut Site) -> Result<Vec<Value>> {
     let flag = |name| site.attribute(name)?.boolean();
-    // Invalid, as it is, transposed, adjoint.
-    let cases = [None, Some((false, false)), Some((true, false)), Some((true, true))];
-    let case = site.attribute("transpose_a")?.case(&cases)?;
+    let case = site.attribute("transpose_a")?.case(&linalg::TRANSPOSITIONS)?;
     let (transpose, conjugate) = case.ok_or_else(|| invalid!("its transposition is invalid"))?;
     let (left, lower, unit_diagonal) = (flag("left_side")?, flag("lower")?, flag("unit_diagonal")?);
     let triangle = Triangle { left, lower, unit_diagonal, transpose, conjugate };
-    matrix(site, MatrixOp::TriangularSolve(triangle))
+    linalg::matrix(site.b, MatrixOp::TriangularSolve(triangle), &site.operands)
 }
 
 /// How many elements the first result has along an axis.
@@ -126,12 +77,6 @@ fn sort(site: &mut Site) -> Result<Vec<Value>> {
     let (keep, comparator) = (kept(site, axis)?, site.region(0)?);
     ensure!(site.b.shape(site.operands[0]).get(axis) == Some(&keep), "it changes the shape");
     sort::sort(site.b, &site.operands, axis, keep, &comparator)
-}
-
-pub(super) fn top_k(site: &mut Site) -> Result<Vec<Value>> {
-    let [x] = site.operands()?;
-    let k = kept(site, site.b.ty(x).rank().saturating_sub(1))?;
-    sort::top_k(site.b, x, k)
 }
 
 /// The exact answer, for as many elements as the result has room for.

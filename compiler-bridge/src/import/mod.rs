@@ -7,10 +7,10 @@
 
 mod custom_call;
 mod dimensions;
-mod layout;
+pub(crate) mod layout;
 mod library;
 mod operations;
-mod signature;
+pub(crate) mod signature;
 mod site;
 
 use std::sync::Arc;
@@ -23,10 +23,11 @@ use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::{Closure, check_types};
 use crate::mlir::{MAX_NESTING, Module, Operation, Region, ValueId};
 use crate::{Error, Imported};
+pub(crate) use operations::elementwise_op;
 use site::Site;
 
 /// The most operations that a program may have once its calls are inlined.
-const MAX_OPERATIONS: usize = 1 << 22;
+pub(crate) const MAX_OPERATIONS: usize = 1 << 22;
 
 pub(crate) fn import_module(module: &Module) -> Result<Imported> {
     let attributes = module.attributes(&module.root)?;

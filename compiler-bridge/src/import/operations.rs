@@ -38,9 +38,9 @@ pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
 }
 
 fn composite(site: &mut Site) -> Result<Vec<Value>> {
-    match site.attribute("name")?.string()? {
-        b"chlo.erf" => Ok(vec![elementwise::apply(site.b, Elementwise::Erf, &site.operands)?]),
-        b"chlo.top_k" => library::top_k(site),
+    match &*site.attribute("name")?.text()? {
+        "chlo.erf" => Ok(vec![elementwise::apply(site.b, Elementwise::Erf, &site.operands)?]),
+        name @ "chlo.top_k" => library::named_call(site, name).expect("it is in the table"),
         _ => site.call("decomposition"),
     }
 }
@@ -217,7 +217,7 @@ fn with_one_result(site: &mut Site) -> Result<Value> {
 }
 
 /// Every function is computed as accurately as it can be, so `result_accuracy` changes nothing.
-fn elementwise_op(name: &str) -> Option<Elementwise> {
+pub(crate) fn elementwise_op(name: &str) -> Option<Elementwise> {
     use Elementwise::*;
     Some(match name {
         "abs" => Abs,

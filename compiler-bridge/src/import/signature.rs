@@ -27,6 +27,7 @@ pub(super) fn read(module: &Module, main: &Operation, graph: &Graph) -> Result<S
         parameters: parameters.collect::<Result<_>>()?,
         results: results.collect::<Result<_>>()?,
         donors: vec![None; graph.results.len()],
+        ..Signature::default()
     };
 
     let mut unpaired = Vec::new();
@@ -63,13 +64,13 @@ fn per_tensor<'m>(
     Ok(all)
 }
 
-fn can_donate(signature: &Signature, parameter: usize, result: usize) -> bool {
+pub(crate) fn can_donate(signature: &Signature, parameter: usize, result: usize) -> bool {
     signature.donors.get(result) == Some(&None)
         && signature.results[result].ty.bytes() == signature.parameters[parameter].ty.bytes()
 }
 
 /// Gives each donor a free result in the same memory: of its own type, or else of its size.
-fn pair_donors(signature: &mut Signature, mut donors: Vec<usize>) {
+pub(crate) fn pair_donors(signature: &mut Signature, mut donors: Vec<usize>) {
     for same_type in [true, false] {
         donors.retain(|&parameter| {
             let port = &signature.parameters[parameter];

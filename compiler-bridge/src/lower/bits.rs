@@ -13,7 +13,7 @@ pub(super) fn integer_of_width(bits: usize, signed: bool) -> Option<ElementType>
 }
 
 /// `op` on an integer tensor and a number.
-pub(super) fn with(b: &mut Builder, op: Elementwise, x: Value, number: i128) -> Value {
+pub(crate) fn with(b: &mut Builder, op: Elementwise, x: Value, number: i128) -> Value {
     let number = b.integer_like(x, number);
     b.binary(op, x, number)
 }

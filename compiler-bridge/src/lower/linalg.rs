@@ -6,6 +6,10 @@ use ferrule_program::{FftKind, MatrixOp, Routine};
 use super::check_size;
 use crate::error::{Result, ensure, invalid};
 
+/// Whether a triangular solve transposes and conjugates, by the number that the formats give it.
+pub(crate) const TRANSPOSITIONS: [Option<(bool, bool)>; 4] =
+    [None, Some((false, false)), Some((true, false)), Some((true, true))];
+
 /// The routines take nothing narrower than `f32`.
 fn widened(element: ElementType) -> ElementType {
     if element.is_float() && element.bits() < 32 { ElementType::F32 } else { element }

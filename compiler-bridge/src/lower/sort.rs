@@ -50,11 +50,11 @@ pub(crate) fn sort(
     Ok(operands.iter().map(|&x| lines.take(b, x, indices)).collect())
 }
 
-/// The `k` greatest along the last axis in the total order, and their indices.
-pub(crate) fn top_k(b: &mut Builder, x: Value, k: usize) -> Result<Vec<Value>> {
+/// The `k` greatest, or least, along the last axis in the total order, and their indices.
+pub(crate) fn top_k(b: &mut Builder, x: Value, k: usize, greatest: bool) -> Result<Vec<Value>> {
     let lines = Lines::new(b.dims(x), b.ty(x).rank().saturating_sub(1), k)?;
     let key = if b.element(x).is_float() { total_order_key(b, x) } else { x };
-    let fields = fields(b, key, true);
+    let fields = fields(b, key, greatest);
     let indices = lines.rank(b, fields);
     Ok(vec![lines.take(b, x, indices), indices])
 }

@@ -23,6 +23,7 @@ pub use affine::{AffineIndex, AffineMap};
 pub use builder::Builder;
 pub use elementwise::{Comparison, Elementwise};
 pub use expand::expand_types;
+pub use expand::formula::Expr;
 pub use ferrule_program::{Dims, ElementKind, ElementType, TensorType};
 pub use graph::{Graph, Node, Value, Values};
 pub use literal::Literal;

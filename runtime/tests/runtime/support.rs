@@ -86,6 +86,7 @@ pub fn program(
             parameters: vec![port.clone(); parameters],
             results: vec![port],
             donors: vec![donor],
+            ..Signature::default()
         },
         constants: Vec::new(),
         executable: host_kernels(&device.target().executable_targets[0]),

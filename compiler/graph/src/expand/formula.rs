@@ -7,13 +7,13 @@ use crate::{Builder, Comparison, ElementType, Elementwise, Value};
 
 /// A value with its builder. `>>` reads integers as unsigned.
 #[derive(Clone, Copy)]
-pub(crate) struct Expr<'a> {
+pub struct Expr<'a> {
     builder: &'a RefCell<Builder>,
     pub value: Value,
 }
 
 /// An operand: an [`Expr`], or a number that takes the type of the one beside it.
-pub(crate) trait Term {
+pub trait Term {
     fn beside(self, other: Expr) -> Value;
 }
 

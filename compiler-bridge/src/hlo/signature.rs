@@ -1,0 +1,76 @@
+//! What a module and its compile options say about the entry's parameters and results.
+
+use std::sync::Arc;
+
+use ferrule_graph::TensorType;
+use ferrule_program::{Port, Signature};
+
+use super::Function;
+use super::proto::{Module, Shape};
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::import::layout;
+use crate::import::signature::{can_donate, pair_donors};
+use crate::{CompileOptions, Imported};
+
+pub(super) fn finish(
+    module: &Module,
+    main: Function,
+    options: &CompileOptions,
+) -> Result<Imported> {
+    let Function { closure, parameters, result, result_axes, .. } = main;
+    if parameters.iter().flat_map(Shape::leaves).any(|leaf| leaf.is_dynamic.contains(&true)) {
+        return Err(unsupported!("a parameter has a dynamic axis, which is not supported"));
+    }
+    let graph = Arc::unwrap_or_clone(closure.graph);
+    let mut signature = Signature {
+        parameters: ports(graph.parameter_types(), &options.layouts.parameters)?,
+        results: ports(&graph.types(&graph.results), options.layouts.result.as_slice())?,
+        donors: vec![None; graph.results.len()],
+        dynamic_axes: result_axes.0,
+    };
+
+    let firsts: Vec<usize> = parameters
+        .iter()
+        .scan(0, |next, shape| Some(std::mem::replace(next, *next + shape.leaf_count())))
+        .collect();
+    let parameter = |number: i64, path: &[i64]| {
+        let shape = parameters.get(number as usize);
+        let member =
+            shape.ok_or_else(|| invalid!("there is no parameter {number}"))?.member(path)?;
+        Ok(member.map({
+            let first = firsts[number as usize];
+            move |leaf| first + leaf
+        }))
+    };
+    let mut unpaired = Vec::new();
+    let mut is_donated = vec![false; signature.parameters.len()];
+    let mut is_new = |&parameter: &usize| !std::mem::replace(&mut is_donated[parameter], true);
+    for alias in &module.aliases.entries {
+        let donors = parameter(alias.parameter, &alias.parameter_path)?;
+        for (parameter, result) in donors.zip(result.member(&alias.result_path)?) {
+            ensure!(
+                is_new(&parameter) && can_donate(&signature, parameter, result),
+                "parameter {parameter} cannot give its memory to result {result}"
+            );
+            signature.donors[result] = Some(parameter);
+        }
+    }
+    for donor in &module.donors.entries {
+        unpaired.extend(parameter(donor.parameter, &donor.parameter_path)?.filter(&mut is_new));
+    }
+    pair_donors(&mut signature, unpaired);
+    Ok(Imported { name: module.name.clone(), graph: layout::apply(graph, &signature), signature })
+}
+
+/// A tensor that `layouts` does not reach is row-major.
+fn ports(types: &[TensorType], layouts: &[Shape]) -> Result<Vec<Port>> {
+    let mut layouts = layouts.iter().flat_map(Shape::leaves);
+    let port = |ty: &TensorType| {
+        let major_to_minor = layouts.next().map_or(Ok(None), Shape::order)?;
+        let fits = major_to_minor.as_ref().is_none_or(|axes| axes.len() == ty.rank());
+        ensure!(fits, "the compile options have a layout that does not fit {ty}");
+        let stored = layout::stored(ty, major_to_minor.as_ref());
+        Ok(Port { major_to_minor, ..stored.into() })
+    };
+    types.iter().map(port).collect()
+}
