@@ -49,11 +49,18 @@ impl Instruction {
         self.padding.axes.iter().map(axis).collect()
     }
 
+    /// A named algorithm may be met with more accuracy, so it gets the most.
+    fn allows_tf32(&self) -> bool {
+        const HIGHEST: i64 = 2;
+        self.precision.algorithm == 0 && !self.precision.operands.contains(&HIGHEST)
+    }
+
     pub fn dot_dimensions(&self) -> Result<DotDimensions> {
         let dot = &self.dot;
         Ok(DotDimensions {
             batch: [sizes(&dot.lhs_batch)?, sizes(&dot.rhs_batch)?],
             contracting: [sizes(&dot.lhs_contracting)?, sizes(&dot.rhs_contracting)?],
+            allows_tf32: self.allows_tf32(),
         })
     }
 
@@ -86,6 +93,7 @@ impl Instruction {
             // An absent count reads as zero.
             feature_groups: size(self.feature_groups)?.max(1),
             batch_groups: size(self.batch_groups)?.max(1),
+            allows_tf32: self.allows_tf32(),
         })
     }
 }

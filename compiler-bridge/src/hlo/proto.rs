@@ -104,6 +104,7 @@ messages! {
         47 => is_host_transfer: bool as (bool),
         48 => scatter: IndexAxes as (message, required),
         50 => feature_groups: i64 as (int64),
+        51 => precision: Precision as (message, required),
         52 => source_target_pairs: Vec<Bytes> as (bytes = "bytes", repeated),
         58 => batch_groups: i64 as (int64),
         59 => triangular_solve: TriangularSolve as (message, required),
@@ -165,6 +166,10 @@ messages! {
         1 => low: i64 as (int64),
         2 => high: i64 as (int64),
         3 => interior: i64 as (int64),
+    }
+    Precision {
+        1 => operands: Vec<i64> as (int64, repeated),
+        2 => algorithm: i64 as (int64),
     }
     DotAxes {
         1 => lhs_contracting: Vec<i64> as (int64, repeated),
