@@ -89,7 +89,12 @@ pub fn touches(nest: &Nest, dependence: &Dependence, buffers: &Buffers) -> Vec<T
         let (buffer, loops) = (access.place.buffer, dependence.of_access(access));
         let bytes = (nest.points_of(loops) * access.element.bytes() as f64)
             .min(buffers.bytes(buffer) as f64);
-        let local_rows = local_rows(nest, access, buffers.bytes(buffer) / access.element.bytes());
+        let local_rows = local_rows(
+            nest,
+            access,
+            access.place.offset.clone(),
+            buffers.bytes(buffer) / access.element.bytes(),
+        );
         let is_write = access.load.is_none();
         match touches.iter_mut().find(|touch| touch.buffer == buffer) {
             Some(touch) => {
@@ -116,8 +121,25 @@ pub fn finest_rows<'a>(
     finest
 }
 
-fn local_rows(nest: &Nest, access: Access, count: usize) -> usize {
-    let (mut rest, mut share, mut rows) = (access.place.offset.clone(), count, 1);
+/// Like [`Touch::local_rows`], but for a buffer of `bytes` that may be a stack of parts, each
+/// divided among the rows, as the outputs of a scan are. Also gives the bytes of a part.
+pub fn periodic_rows(nest: &Nest, access: Access, bytes: usize) -> (usize, usize) {
+    let (offset, width) = (&access.place.offset, access.element.bytes());
+    let span =
+        |(id, extent)| usize::try_from(offset.stride(Symbol::Loop(id))?).ok()?.checked_mul(extent);
+    let period = leading_loops(nest).next().and_then(span);
+    match period.filter(|&period| (1..bytes / width).contains(&period)) {
+        Some(period) => {
+            let (_, own) = offset.partition(|_, coefficient| coefficient % period as i64 == 0);
+            let parts = own.constant().div_euclid(period as i64);
+            (period * width, local_rows(nest, access, own - parts * period as i64, period))
+        }
+        None => (bytes, local_rows(nest, access, offset.clone(), bytes / width)),
+    }
+}
+
+fn local_rows(nest: &Nest, access: Access, offset: Index, count: usize) -> usize {
+    let (mut rest, mut share, mut rows) = (offset, count, 1);
     let guard = access.load.and_then(|id| match nest.terms[id].kind {
         TermKind::Load { guard, .. } => guard,
         _ => None,

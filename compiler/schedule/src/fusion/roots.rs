@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferrule_graph::{
-    Addressing, Builder, Comparison, Contraction, Elementwise, Graph, Node, Op, Region, Value,
+    Addressing, Builder, Comparison, Contraction, Elementwise, Factors, Graph, Node, Op, Region,
+    Value,
 };
 use ferrule_kernel::Index;
 use itertools::Itertools;
@@ -60,6 +61,7 @@ impl Fuser<'_> {
             merge,
             outputs: node.results.iter().map(|&result| self.place_at(result, &counters)).collect(),
             is_scan: false,
+            factors: Factors::Full,
         };
         self.draft(step).nest.fold = Some(fold);
     }
@@ -85,6 +87,7 @@ impl Fuser<'_> {
             merge,
             outputs: vec![output],
             is_scan,
+            factors: Factors::Full,
         });
     }
 
@@ -111,6 +114,7 @@ impl Fuser<'_> {
         let product = self.draft(step).apply(Elementwise::Mul, &factors);
         let output = self.place_at(node.results[0], &counters[..rank]);
         self.fold_by_monoid(step, Elementwise::Add, product, output, false);
+        self.draft(step).nest.fold.iter_mut().for_each(|fold| fold.factors = contraction.factors);
     }
 
     /// Each part is computed straight into its share of the result.

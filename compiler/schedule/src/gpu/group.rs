@@ -3,6 +3,7 @@
 use ferrule_graph::ElementType;
 use itertools::Itertools;
 
+use super::product::Tile;
 use super::profile::Profile;
 use super::{Machine, tiling};
 use crate::group::{Family, Group, code, flatten};
@@ -14,9 +15,18 @@ use crate::tiling::Tiling;
 const MOST_LOOP_CODE: u32 = 6000;
 const MOST_LOOP_BUFFERS: usize = 400;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// The general schedule. The others have one nest, and a workgroup for each of their own tiles.
+    Rows,
+    Product(Tile),
+    Transpose,
+}
+
 /// How a group's kernel runs on a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
+    pub kind: Kind,
     pub invocations: usize,
     /// The shared memory that is left for the buffers that only this kernel uses.
     pub spare_bytes: usize,
@@ -34,7 +44,7 @@ impl Family for Machine {
 
     fn profile(self, task: &mut Task, buffers: &Buffers) -> Option<Profile> {
         if let Task::Nest(nest) = task {
-            return Some(Profile::of_nest(nest, buffers));
+            return Some(Profile::of_nest(nest, buffers, self));
         }
         let apart = time_as_launches(task)?;
         let mut used = Vec::new();
@@ -64,8 +74,12 @@ impl Family for Machine {
     fn kernel(self, body: Block, profiles: &[Profile], _: (Tiling, f64)) -> Group {
         let choice = tiling::best(&profiles.iter().collect_vec(), self);
         let launch = Launch {
+            kind: choice.kind,
             invocations: choice.invocations,
-            spare_bytes: self.shared_bytes.saturating_sub(2 * choice.staging_bytes),
+            spare_bytes: match choice.kind {
+                Kind::Rows => self.shared_bytes.saturating_sub(2 * choice.staging_bytes),
+                _ => 0,
+            },
             is_too_long: !self.allows_trips(choice.trips),
         };
         let nanoseconds = choice.nanoseconds as u64;

@@ -31,6 +31,19 @@ pub fn points(nest: &Nest, loops: &[usize]) -> usize {
     loops.iter().map(|&id| nest.loops[id].extent).product()
 }
 
+/// The most trips of the loops within one point's arithmetic.
+pub fn hidden_trips(nest: &Nest) -> f64 {
+    let trips = nest.terms.iter().map(|term| match term.kind {
+        TermKind::Apply(Elementwise::Pow, _) if term.element.is_integer() => 64.0,
+        TermKind::Apply(Elementwise::Rem, _) if term.element.is_float() => {
+            if term.element.bits() == 64 { 44.0 } else { 14.0 }
+        }
+        TermKind::Apply(Elementwise::Sin | Elementwise::Cos | Elementwise::Tan, _) => 1.0,
+        _ => 0.0,
+    });
+    trips.sum()
+}
+
 /// What a layout needs to know of a nest.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -46,7 +59,6 @@ pub struct Shape {
     /// Instructions at each step, and once for each result.
     step_cost: f64,
     result_cost: f64,
-    /// Trips of the loops within one point's arithmetic.
     hidden_trips: f64,
 }
 
@@ -110,14 +122,6 @@ impl Shape {
             let votes = of_both.map(|a| reach(a, result).cmp(&reach(a, step)) as i32);
             votes.sum::<i32>() > 0
         });
-        let hidden_trips = nest.terms.iter().map(|term| match term.kind {
-            TermKind::Apply(Elementwise::Pow, _) if term.element.is_integer() => 64.0,
-            TermKind::Apply(Elementwise::Rem, _) if term.element.is_float() => {
-                if term.element.bits() == 64 { 44.0 } else { 14.0 }
-            }
-            TermKind::Apply(Elementwise::Sin | Elementwise::Cos | Elementwise::Tan, _) => 1.0,
-            _ => 0.0,
-        });
         let can_share = nest.fold.as_ref().is_some_and(|fold| fold.merge.is_some());
         Self {
             results: points(nest, &results),
@@ -133,7 +137,7 @@ impl Shape {
             },
             step_cost: step_cost.into(),
             result_cost: (cost(false) - step_cost).into(),
-            hidden_trips: hidden_trips.sum(),
+            hidden_trips: hidden_trips(nest),
         }
     }
 

@@ -1,6 +1,10 @@
 //! What the schedules know of a GPU. Times are in nanoseconds, and rough for any recent device.
 
+use ferrule_graph::{ElementType, Factors};
+use ferrule_kernel::Scalar;
 use ferrule_program::{DeviceTarget, ExecutableTarget, GpuFeatures, GpuFlag, GpuLimits};
+
+use crate::nest::Fold;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
@@ -12,6 +16,11 @@ pub struct Machine {
     pub shared_bytes: usize,
     pub loop_trips: Option<u64>,
     pub has_wide_atomics: bool,
+    pub has_packed_shared: bool,
+    /// The rows, columns and steps that its matrix units multiply at once.
+    pub tile: Option<[usize; 3]>,
+    has_bf16_tiles: bool,
+    has_tf32_tiles: bool,
 }
 
 impl Machine {
@@ -41,6 +50,22 @@ impl Machine {
             shared_bytes: limits.shared_bytes.min(48 << 10),
             loop_trips: limits.loop_trips,
             has_wide_atomics: features.has(GpuFlag::Int64Atomics),
+            has_packed_shared: features.has(GpuFlag::PackedShared),
+            tile: features.tile,
+            has_bf16_tiles: features.has(GpuFlag::TileBfloat16),
+            has_tf32_tiles: features.has(GpuFlag::TileTf32),
+        }
+    }
+
+    /// The form in which its matrix units can take the factors of a sum of products.
+    pub fn factor_scalar(self, fold: &Fold) -> Option<Scalar> {
+        let is_single = fold.combiner.parameter_types()[0].element == ElementType::F32;
+        match fold.factors {
+            _ if self.tile.is_none() || !is_single => None,
+            Factors::F16 => Some(Scalar::F16),
+            Factors::Bf16 if self.has_bf16_tiles => Some(Scalar::I16),
+            Factors::Tf32 if self.has_tf32_tiles => Some(Scalar::F32),
+            _ => None,
         }
     }
 

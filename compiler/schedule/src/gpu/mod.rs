@@ -11,11 +11,13 @@ mod group;
 mod layout;
 mod machine;
 mod prepare;
+mod product;
 mod profile;
 mod scatter;
 mod split;
 mod storage;
 mod tiling;
+mod transpose;
 
 pub use emit::emit;
 pub use group::Launch;

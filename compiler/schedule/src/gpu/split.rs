@@ -23,7 +23,8 @@ pub fn split(nest: Nest, buffers: &mut Buffers, machine: Machine) -> Vec<Nest> {
         return vec![nest];
     };
     let time = |nests: &[Nest], buffers: &Buffers| -> f64 {
-        let alone = |nest| tiling::best(&[&Profile::of_nest(nest, buffers)], machine).nanoseconds;
+        let alone =
+            |nest| tiling::best(&[&Profile::of_nest(nest, buffers, machine)], machine).nanoseconds;
         nests.iter().map(alone).sum()
     };
     // A whole fold may yet share a kernel with its neighbours.

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::group::Group;
 use crate::nest::Nest;
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};
+use crate::tiling::periodic_rows;
 
 /// Whether every invocation can run a nest for itself.
 pub fn is_uniform(nest: &Nest) -> bool {
@@ -81,16 +82,21 @@ pub fn keep_what_fits(group: &Group, buffers: &Buffers, is_private: &mut [bool])
     let registers = registers(&group.body, |buffer| buffers.bytes(buffer));
     let mut kept: FxHashSet<Buffer> = registers.iter().map(|register| register.buffer).collect();
     let accesses = nests(&group.body)
-        .flat_map(|nest| nest.accesses().map(|access| (nest.is_atomic, access)))
+        .flat_map(|nest| nest.accesses().map(move |access| (nest, access)))
         .into_group_map_by(|(_, access)| access.place.buffer);
     let mut spare = launch.spare_bytes;
     for (&buffer, uses) in accesses.iter().sorted_by_key(|each| (buffers.bytes(*each.0), each.0)) {
         let suits = uses.iter().map(|(_, access)| access.element.bytes()).all_equal()
             && uses.iter().any(|(_, access)| access.load.is_none())
-            && !uses.iter().any(|(is_atomic, access)| *is_atomic && access.load.is_none());
+            && !uses.iter().any(|(nest, access)| nest.is_atomic && access.load.is_none());
+        let whole = buffers.bytes(buffer);
+        let is_divided = || {
+            group.tiling.tiles() == 1
+                || uses.iter().all(|&(nest, access)| periodic_rows(nest, access, whole).0 == whole)
+        };
         let element = uses[0].1.element;
         let bytes = shared_length(group, buffers.bytes(buffer), element) * shared_width(element);
-        if is_private[buffer.0] && suits && bytes <= spare && kept.insert(buffer) {
+        if is_private[buffer.0] && suits && bytes <= spare && is_divided() && kept.insert(buffer) {
             spare -= bytes;
         }
     }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Machine;
+use super::group::Kind;
 use super::layout::Effort;
 use super::profile::{Profile, Step, most_rows};
 use crate::tiling::Tiling;
@@ -15,12 +16,46 @@ const SECTOR_BYTES: f64 = 64.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
+    pub kind: Kind,
     pub tiling: Tiling,
     pub invocations: usize,
     pub nanoseconds: f64,
     /// Those of one invocation's loops.
     pub trips: f64,
     pub staging_bytes: usize,
+}
+
+/// What a kernel asks of a device.
+pub struct Demand {
+    pub tiles: usize,
+    pub invocations: usize,
+    /// One tile's nanoseconds with a unit to itself, and those for which it keeps a unit busy.
+    pub latency: f64,
+    pub busy: f64,
+    /// What one tile holds of its unit's memory.
+    pub resident_bytes: f64,
+    /// What one tile moves, and what all do together with each byte counted once.
+    pub tile_bytes: f64,
+    pub all_bytes: f64,
+}
+
+impl Demand {
+    pub fn nanoseconds(&self, machine: Machine) -> f64 {
+        let in_a_unit = self.tiles.div_ceil(machine.units) as f64;
+        let resident = (Machine::RESIDENT_INVOCATIONS / self.invocations).clamp(1, 16) as f64;
+        let resident =
+            resident.min((Machine::RESIDENT_BYTES / self.resident_bytes).floor().max(2.0));
+        let limits = [
+            (in_a_unit / resident).max(1.0) * (400.0 + self.latency),
+            in_a_unit * (self.busy + self.invocations as f64 / 32.0),
+            in_a_unit * self.tile_bytes / Machine::PEAK_BANDWIDTH,
+            self.all_bytes / (machine.units as f64 * Machine::BANDWIDTH),
+        ];
+        // The limits overlap, but never wholly.
+        Machine::LAUNCH
+            + 0.85 * limits.into_iter().fold(0.0, f64::max)
+            + 0.15 * limits.iter().sum::<f64>()
+    }
 }
 
 /// The memory that a kernel moves, with each buffer counted once.
@@ -41,6 +76,7 @@ impl Traffic {
         let mut is_kept = FxHashMap::default();
         for step in steps {
             let points = step.shape.results as f64 * step.shape.steps as f64;
+            traffic.divided += step.wasted_bytes;
             for touch in &step.touches {
                 let is_divided = touch.loops & 1 == 1 || touch.bytes >= points;
                 if let Some(is_kept) = is_kept.get_mut(&touch.buffer) {
@@ -75,6 +111,7 @@ pub fn best(profiles: &[&Profile], machine: Machine) -> Choice {
     let candidates = [Tiling::WHOLE].into_iter().chain(tilings).cartesian_product(sizes);
     let mut best = candidates
         .map(|(tiling, invocations)| estimate(&steps, &traffic, tiling, invocations, machine))
+        .chain(profiles[0].tuned.filter(|_| profiles.len() == 1))
         .min_by(|a, b| a.nanoseconds.total_cmp(&b.nanoseconds))
         .expect("one tile can hold everything");
     if machine.loop_trips.is_some() && profiles.iter().any(|profile| profile.is_unbounded) {
@@ -107,23 +144,21 @@ fn estimate(
     let spilled = if kept > machine.shared_bytes as f64 { traffic.kept } else { 0.0 };
     let moved = traffic.divided + wasted + spilled;
 
-    let in_a_unit = tiling.tiles().div_ceil(machine.units) as f64;
-    let resident = (Machine::RESIDENT_INVOCATIONS / invocations).clamp(1, 16) as f64;
-    let resident = resident.min((Machine::RESIDENT_BYTES / kept).floor().max(2.0));
-    let limits = [
-        (in_a_unit / resident).max(1.0) * (400.0 + tile.latency),
-        in_a_unit * (tile.busy + invocations as f64 / 32.0),
-        in_a_unit * (moved * share + traffic.common / 2.0) / Machine::PEAK_BANDWIDTH,
-        moved / (machine.units as f64 * Machine::BANDWIDTH),
-    ];
-    // The limits overlap, but never wholly.
-    let time = 0.85 * limits.into_iter().fold(0.0, f64::max) + 0.15 * limits.iter().sum::<f64>();
+    let demand = Demand {
+        tiles: tiling.tiles(),
+        invocations,
+        latency: tile.latency,
+        busy: tile.busy,
+        resident_bytes: kept,
+        tile_bytes: moved * share + traffic.common / 2.0,
+        all_bytes: moved,
+    };
     let is_allowed = machine.allows_trips(tile.trips);
     let penalty = match 2 * staging_bytes <= machine.shared_bytes {
         true if is_allowed => 0.0,
         true => REFUSED * tile.trips,
         false => REFUSED * tile.trips * staging_bytes as f64,
     };
-    let nanoseconds = Machine::LAUNCH + time + penalty;
-    Choice { tiling, invocations, nanoseconds, trips: tile.trips, staging_bytes }
+    let nanoseconds = demand.nanoseconds(machine) + penalty;
+    Choice { kind: Kind::Rows, tiling, invocations, nanoseconds, trips: tile.trips, staging_bytes }
 }

@@ -9,7 +9,7 @@ mod split;
 mod text;
 mod tidy;
 
-use ferrule_graph::{ElementType, Elementwise, Region};
+use ferrule_graph::{ElementType, Elementwise, Factors, Region};
 use ferrule_kernel::{Index, Symbol};
 use smallvec::SmallVec;
 
@@ -89,6 +89,8 @@ pub struct Fold {
     pub outputs: Vec<Place>,
     /// Whether every prefix is stored, rather than only the total.
     pub is_scan: bool,
+    /// How far a sum of products may round its factors.
+    pub factors: Factors,
 }
 
 /// At each point, all terms are evaluated before any is stored. A term uses only earlier terms.

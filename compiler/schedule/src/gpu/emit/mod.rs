@@ -1,14 +1,20 @@
 //! Writes a group's kernel. All its code is scalar; only accesses to memory are vectors.
 
+mod atomic;
 mod exchange;
 mod fold;
 mod memory;
 mod nest;
 mod points;
+mod product;
+mod tiles;
+mod transpose;
 
 use ferrule_kernel::{Builder, Cast, Index, Kernel, Scalar, Symbol, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::points::Points;
+use super::group::Kind;
 use super::storage::{Register, nests, registers, shared_length};
 use super::{Launch, Machine};
 use crate::elementwise::storage_scalar;
@@ -38,7 +44,12 @@ pub fn emit(spec: &KernelSpec, launch: Launch, machine: Machine) -> Kernel {
         staging: FxHashMap::default(),
         unsettled: FxHashMap::default(),
     };
-    emitter.rows();
+    let only = || nests(body).next().expect("a kernel has a nest");
+    match launch.kind {
+        Kind::Rows => emitter.rows(),
+        Kind::Product(tile) => Points::new(&mut emitter, only()).product(tile),
+        Kind::Transpose => Points::new(&mut emitter, only()).transpose(),
+    }
     emitter.b.finish()
 }
 

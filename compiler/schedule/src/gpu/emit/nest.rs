@@ -82,8 +82,7 @@ impl Points<'_, '_> {
             let is_in_tile = this.kernel.within(&local, count);
             let local = this.narrowed(&local, count);
             let at = this.kernel.workgroup.clone() * count as i64 + local;
-            let is_in_nest = this.kernel.within(&at, shape.results / result_width);
-            this.go_to(&result_loops(this.nest), &at, result_width);
+            let is_in_nest = this.go_to_if_there(&result_loops(this.nest), &at, result_width);
             let exists = this.b().and(is_in_tile, is_in_nest);
             body(this, exists);
             Vec::new()
@@ -111,13 +110,5 @@ impl Points<'_, '_> {
             }
             Vec::new()
         });
-    }
-
-    /// An index with a range of its own, for code that runs only where it is below `extent`.
-    pub(super) fn narrowed(&mut self, index: &Index, extent: usize) -> Index {
-        match index.is_within(extent as i64) {
-            Some(true) => index.clone(),
-            _ => Index::symbol(ferrule_kernel::Symbol::Value(self.kernel.evaluate(index)), extent),
-        }
     }
 }

@@ -1,15 +1,16 @@
 //! Evaluates and stores a nest's terms at the few points that one invocation unrolls.
 
-use ferrule_graph::{ElementType, Elementwise};
+use ferrule_graph::ElementType;
 use ferrule_kernel::{Binary, Builder, Cast, Index, Predicate, Scalar, Symbol, Value};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Emitter;
-use crate::elementwise::{self, storage_scalar};
+use crate::elementwise::storage_scalar;
 use crate::emit::{Instance, TermEmitter};
 use crate::gpu::epilogue::stores_by_time;
-use crate::gpu::scatter::update_path;
+use crate::gpu::layout::points;
+
 use crate::nest::{Dependence, Nest, Place, Store, TermId, TermKind};
 use crate::task::Buffer;
 
@@ -116,6 +117,30 @@ impl<'a, 'k> Points<'a, 'k> {
         self.loaded.clear();
     }
 
+    /// The same for a point that may lie past the last, and whether it does not.
+    pub fn go_to_if_there(&mut self, loops: &[usize], at: &Index, width: usize) -> Value {
+        self.go_to(loops, at, width);
+        self.kernel.within(at, points(self.nest, loops) / width)
+    }
+
+    /// An index with a range of its own, for code that runs only where it is below `extent`.
+    pub fn narrowed(&mut self, index: &Index, extent: usize) -> Index {
+        match index.is_within(extent as i64) {
+            Some(true) => index.clone(),
+            _ => Index::symbol(Symbol::Value(self.kernel.evaluate(index)), extent),
+        }
+    }
+
+    /// An index that is not negative, or the last below `extent` if that is less.
+    pub fn clamped(&mut self, index: &Index, extent: usize) -> Index {
+        if index.is_within(extent as i64) == Some(true) {
+            return index.clone();
+        }
+        let value = self.kernel.evaluate(index);
+        let value = self.b().binary_integer(Binary::UnsignedMin, value, extent as i64 - 1);
+        Index::symbol(Symbol::Value(value), extent)
+    }
+
     pub fn unroll(&mut self, loops: &[usize], width: usize) {
         self.unrolled = loops.last().filter(|_| width > 1).map(|&id| (id, width));
     }
@@ -179,63 +204,9 @@ impl<'a, 'k> Points<'a, 'k> {
             self.kernel.write(place.buffer, &offset, value, guard);
         }
     }
-
-    /// Makes a store that other invocations may be making to the same element.
-    pub fn update(&mut self, store: &Store, instance: &mut Instance) {
-        let nest = self.nest;
-        let path = update_path(nest, store).expect("the nest is atomic");
-        let operation = |id: TermId| match &nest.terms[id].kind {
-            TermKind::Apply(op, operands) => (*op, operands),
-            _ => unreachable!("only the first term of a path is a load"),
-        };
-        let mut known = FxHashMap::default();
-        for &id in path[1..].iter().flat_map(|&id| operation(id).1).filter(|id| !path.contains(id))
-        {
-            known.insert(id, self.term(id, instance));
-        }
-        let element = nest.terms[store.value].element;
-        let scalar = storage_scalar(element);
-        let offset = self.resolve(&store.place.offset, instance);
-        let address = self.kernel.address(store.place.buffer, &offset, scalar);
-        let guard = store.guard.map(|id| self.term(id, instance)).unwrap_or(self.b().boolean(true));
-        let native = native_atomic(operation(path[1]).0, element).filter(|_| path.len() == 2);
-        self.when(guard, &[], |this| {
-            let b = this.b();
-            if let Some((op, &operand)) = native.zip(known.values().next()) {
-                let operand = b.cast(Cast::Unsigned, operand, scalar);
-                b.atomic(op, address, operand);
-                return Vec::new();
-            }
-            b.atomic_update(address, scalar, |b, old| {
-                known.insert(path[0], from_storage(b, old, element));
-                for &id in &path[1..] {
-                    let (op, operands) = operation(id);
-                    let values = operands.iter().map(|id| known[id]).collect_vec();
-                    let element = nest.terms[operands[0]].element;
-                    known.insert(id, elementwise::emit(b, op, element, &values));
-                }
-                b.cast(Cast::Unsigned, known[&store.value], scalar)
-            });
-            Vec::new()
-        });
-    }
 }
 
-fn native_atomic(op: Elementwise, element: ElementType) -> Option<Binary> {
-    Some(match (op, element.is_signed()) {
-        (Elementwise::Add, _) => Binary::Add,
-        _ if element.is_float() => return None,
-        (Elementwise::Max, true) => Binary::Max,
-        (Elementwise::Max, false) => Binary::UnsignedMax,
-        (Elementwise::Min, true) => Binary::Min,
-        (Elementwise::Min, false) => Binary::UnsignedMin,
-        (Elementwise::And, _) if element.is_integer() => Binary::And,
-        (Elementwise::Or, _) if element.is_integer() => Binary::Or,
-        _ => return None,
-    })
-}
-
-fn from_storage(b: &mut Builder, stored: Value, element: ElementType) -> Value {
+pub(super) fn from_storage(b: &mut Builder, stored: Value, element: ElementType) -> Value {
     if element != ElementType::Bool {
         return stored;
     }
