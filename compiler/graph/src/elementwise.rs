@@ -74,6 +74,9 @@ pub enum Elementwise {
     ShiftRightArithmetic,
     /// Gives booleans.
     Compare(Comparison),
+    /// The sum of the products of the parts of two `u32`s: an `f32` from `bf16`s, or an `i32` from
+    /// `i16`s or from bytes, which are unsigned in the first operand. Only schedules make it.
+    PackedProducts(ElementType),
     /// From a real and an imaginary part.
     Complex,
 
@@ -91,7 +94,8 @@ impl Elementwise {
         use Elementwise::*;
         match self {
             Add | Sub | Mul | Div | Rem | Pow | Atan2 | Max | Min | And | Or | Xor | ShiftLeft
-            | ShiftRightLogical | ShiftRightArithmetic | Compare(_) | Complex => 2,
+            | ShiftRightLogical | ShiftRightArithmetic | Compare(_) | PackedProducts(_)
+            | Complex => 2,
             Select | Fma => 3,
             Threefry(_) => 4,
             _ => 1,
@@ -102,6 +106,8 @@ impl Elementwise {
     pub fn result_element(self, operand: ElementType) -> ElementType {
         match self {
             Self::Convert(to) | Self::Bitcast(to) => to,
+            Self::PackedProducts(part) if part.is_float() => ElementType::F32,
+            Self::PackedProducts(_) => ElementType::I32,
             Self::Compare(_) => ElementType::Bool,
             Self::Abs | Self::Real | Self::Imag => operand.component(),
             Self::Complex if operand == ElementType::F32 => ElementType::C64,

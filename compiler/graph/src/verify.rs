@@ -191,6 +191,7 @@ impl Elementwise {
             Sqrt | Rsqrt | Cbrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Logistic | Sin
             | Cos | Tan | Tanh | Atan2 => float || complex,
             Real | Imag => complex,
+            PackedProducts(_) => false,
             Complex => matches!(element, ElementType::F32 | ElementType::F64),
             Threefry(word) => word < 2 && element == ElementType::U32,
         }

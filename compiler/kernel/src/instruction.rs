@@ -152,6 +152,13 @@ impl Builder {
         self.lanewise(Op::Fma, &[x, y, addend], self.ty(x).scalar)
     }
 
+    /// [`Op::PairFma`] or [`Op::QuadFma`].
+    pub fn packed_fma(&mut self, op: Op, x: Value, y: Value, addend: Value) -> Value {
+        let ty = self.ty(addend);
+        let [x, y] = [x, y].map(|factor| self.splat(factor, ty.lanes));
+        self.pure(op, &[x, y, addend], ty)
+    }
+
     /// Casts each lane.
     pub fn cast(&mut self, cast: Cast, x: Value, to: Scalar) -> Value {
         if self.ty(x).scalar == to { x } else { self.lanewise(Op::Cast(cast), &[x], to) }

@@ -204,6 +204,11 @@ pub enum Op {
     Compare(Predicate),
     Select,
     Fma,
+    /// Adds to the third operand the two products of the halves of two `i32`s: `i16`s if it is an
+    /// `i32`, and `bf16`s if it is an `f32`. Only on whole registers of an x86 that has it.
+    PairFma,
+    /// The same with four bytes, which are unsigned in the first operand and signed in the second.
+    QuadFma,
     Cast(Cast),
 
     /// A scalar in every lane.

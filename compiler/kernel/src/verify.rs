@@ -215,6 +215,10 @@ fn is_computation(op: &Op, operands: &[Type], result: Type) -> bool {
         }
         (Op::Select, _) => operands == [mask, result, result],
         (Op::Fma, _) => operands == [result; 3] && is_float(result),
+        (Op::PairFma | Op::QuadFma, _) => {
+            let words = Scalar::I32.lanes(result.lanes);
+            operands == [words, words, result] && matches!(result.scalar, Scalar::I32 | Scalar::F32)
+        }
         (&Op::Cast(cast), &[x]) => is_cast(cast, x, result),
         (Op::Splat, &[x]) => x == result.scalar.lanes(1) && result.lanes > 1,
         (Op::Shuffle(picks), &[x, y]) => {

@@ -2,7 +2,7 @@
 
 use ferrule_kernel::{Binary, Scalar, Type};
 use ferrule_program::ExecutableTarget;
-use llvm_sys::LLVMOpcode::{LLVMFAdd, LLVMFSub};
+use llvm_sys::LLVMOpcode::{LLVMAdd, LLVMBitCast, LLVMFAdd, LLVMFSub};
 use llvm_sys::LLVMRealPredicate::LLVMRealORD;
 
 use crate::function::{Function, Operand};
@@ -40,6 +40,24 @@ impl Function {
             _ => "llvm.x86.avx512.vpermi2var.q.512",
         };
         self.intrinsic(name, &[], &[x, picks, y])
+    }
+
+    /// LLVM makes one instruction of the integer form where there is VNNI.
+    pub fn pair_fma(&self, ty: Type, x: Operand, y: Operand, addend: Operand) -> Operand {
+        let halves = |shape| [x, y].map(|words| self.cast(LLVMBitCast, words, shape));
+        if ty.scalar == Scalar::F32 {
+            let [x, y] = halves(self.bfloat_shape(2 * ty.lanes));
+            return self.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", &[], &[addend, x, y]);
+        }
+        let name =
+            if ty.lanes == 16 { "llvm.x86.avx512.pmaddw.d.512" } else { "llvm.x86.avx2.pmadd.wd" };
+        let products = self.intrinsic(name, &[], &halves(self.integer_shape(16, 2 * ty.lanes)));
+        self.binary(LLVMAdd, addend, products)
+    }
+
+    pub fn quad_fma(&self, x: Operand, y: Operand, addend: Operand) -> Operand {
+        let [x, y] = [x, y].map(|words| self.cast(LLVMBitCast, words, self.integer_shape(8, 64)));
+        self.intrinsic("llvm.x86.avx512.vpdpbusd.512", &[], &[addend, x, y])
     }
 
     pub fn rsqrt_estimate(&self, ty: Type, x: Operand) -> Operand {

@@ -100,6 +100,10 @@ impl Function {
         self.vector_shape(llvm!(LLVMIntTypeInContext(self.context, bits as u32)), lanes)
     }
 
+    pub fn bfloat_shape(&self, lanes: usize) -> Shape {
+        self.vector_shape(llvm!(LLVMBFloatTypeInContext(self.context)), lanes)
+    }
+
     pub fn half_shape(&self, lanes: usize) -> Shape {
         self.vector_shape(llvm!(LLVMHalfTypeInContext(self.context)), lanes)
     }

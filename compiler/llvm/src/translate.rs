@@ -173,6 +173,8 @@ impl<'a> Translator<'a> {
             &Op::Compare(op) => f.spell_compare(op, from().scalar, x(0), x(1)),
             Op::Select => f.select(x(0), x(1), x(2)),
             Op::Fma => f.generic("llvm.fma", &[x(0), x(1), x(2)]),
+            Op::PairFma => f.pair_fma(ty, x(0), x(1), x(2)),
+            Op::QuadFma => f.quad_fma(x(0), x(1), x(2)),
             &Op::Cast(cast) => f.spell_cast(cast, from().scalar, ty, x(0)),
             Op::Splat => f.splat(x(0), ty.lanes),
             Op::Shuffle(picks) => match self.pool.load(f, result) {

@@ -4,7 +4,7 @@ use super::control_flow::{Exit, Loop};
 use crate::{Builder, Graph, Node, Op, Value};
 
 /// Past this many elements, reading a value back costs more than a cheap operation does.
-const LARGE: usize = 1 << 16;
+const LARGE: usize = 1 << 14;
 
 pub(super) fn hoist_invariants(outer: &mut Builder, the_loop: &mut Loop) {
     let body = &the_loop.body;
@@ -70,16 +70,25 @@ fn always_ends(op: &Op) -> bool {
 }
 
 fn is_cheaper_than_memory(graph: &Graph, node: &Node) -> bool {
-    let count = |value| graph.ty(value).element_count();
-    let stored = |&operand: &Value| count(graph.as_view(operand).map_or(operand, |view| view.0));
     match node.op {
         Op::Constant(_) | Op::Iota(_) | Op::Undefined | Op::View(_) | Op::Reshape => true,
-        Op::Elementwise(op) => {
-            let size = count(node.results[0]);
-            size > LARGE
-                && !op.is_transcendental()
-                && node.operands.iter().all(|x| stored(x) < size)
+        Op::Elementwise(_) => {
+            let (value, ty) = (node.results[0], graph.ty(node.results[0]));
+            ty.element_count() > LARGE && 4 * bytes_behind(graph, value, 3) <= 3 * ty.bytes()
         }
         _ => false,
     }
+}
+
+/// The fewest bytes from which up to `depth` cheap operations make a value.
+fn bytes_behind(graph: &Graph, value: Value, depth: usize) -> usize {
+    let is_cheap = |node: &&Node| match node.op {
+        Op::Elementwise(op) => depth > 0 && !op.is_transcendental(),
+        _ => matches!(node.op, Op::View(_) | Op::Reshape),
+    };
+    let own = graph.ty(value).bytes();
+    graph.definition(value).filter(is_cheap).map_or(own, |node| {
+        let depth = depth - usize::from(matches!(node.op, Op::Elementwise(_)));
+        own.min(node.operands.iter().map(|&x| bytes_behind(graph, x, depth)).sum())
+    })
 }

@@ -1,10 +1,12 @@
 //! The passes that need to see more than one operation.
 
+mod combine;
 mod control_flow;
 mod counters;
 mod fused_multiply_add;
 mod hoist;
 mod trip_count;
+mod window_update;
 
 use crate::{Builder, Graph};
 
@@ -13,5 +15,5 @@ pub fn optimize(graph: &Graph) -> Graph {
     let mut builder = Builder::new(graph.parameter_types().to_vec());
     let parameters: Vec<_> = graph.parameters().collect();
     let results = control_flow::copy_optimized(&mut builder, graph, &parameters);
-    fused_multiply_add::contract(&builder.finish(&results))
+    combine::combine(&builder.finish(&results))
 }

@@ -39,6 +39,14 @@ impl Builder {
         match (op, &node.op) {
             (Neg, Op::Elementwise(Neg)) | (Not, Op::Elementwise(Not)) => Some(node.operands[0]),
             (Bitcast(to), Op::Elementwise(Bitcast(_))) => Some(self.bitcast(node.operands[0], to)),
+            // Sliding windows hold each element several times.
+            (_, Op::View(map))
+                if self.ty(node.operands[0]).element_count() < self.ty(x).element_count() =>
+            {
+                let (map, shape) = (map.clone(), self.dims(x));
+                let result = self.unary(op, node.operands[0]);
+                Some(self.view(result, map, &shape))
+            }
             _ => None,
         }
     }

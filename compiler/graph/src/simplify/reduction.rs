@@ -38,17 +38,22 @@ impl Builder {
             return Some(reduced);
         }
         let arguments = [self.broadcast_all(initial, shape), reduced].concat();
-        let results = self.inline_with(combiner, &arguments, |builder, node, operands| {
+        Some(self.apply_combiner(combiner, &arguments).into())
+    }
+
+    /// A combiner's results at each element of some tensors of one shape.
+    pub(crate) fn apply_combiner(&mut self, combiner: &Graph, arguments: &[Value]) -> Vec<Value> {
+        let shape = self.dims(arguments[0]);
+        self.inline_with(combiner, arguments, |builder, node, operands| {
             smallvec![match node.op {
                 Op::Elementwise(op) => builder.elementwise(op, operands),
                 ref constant => {
                     let ty = combiner.ty(node.results[0]).clone();
                     let scalar = builder.add_one(constant.clone(), &[], ty);
-                    builder.broadcast(scalar, &[], shape)
+                    builder.broadcast(scalar, &[], &shape)
                 }
             }]
-        });
-        Some(results.into())
+        })
     }
 
     fn broadcast_all(&mut self, scalars: &[Value], shape: &[usize]) -> Values {

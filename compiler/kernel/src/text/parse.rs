@@ -108,8 +108,8 @@ fn plain_op(name: &str) -> Option<Op> {
         TableLoad,
     ];
     let plain = [
-        LaneIndex, Scratch, Workgroup, Select, Fma, Splat, Extract, Any, Offset, Pin, Store,
-        Scatter,
+        LaneIndex, Scratch, Workgroup, Select, Fma, PairFma, QuadFma, Splat, Extract, Any, Offset,
+        Pin, Store, Scatter,
     ];
     (plain.into_iter().find(|op| <&str>::from(op) == name))
         .or(gpu.into_iter().find(|op| <&str>::from(op) == name).map(Gpu))

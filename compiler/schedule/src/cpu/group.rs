@@ -18,7 +18,12 @@ impl Family for Machine {
     const MOST_CODE: u32 = 500;
 
     fn copying(self, nest: Nest) -> Task {
-        vectorized(nest, self)
+        // A masked store would stall the load after it.
+        if [3.0, 5.0, 6.0].contains(&nest.points()) {
+            Task::Nest(nest.unrolled())
+        } else {
+            vectorized(nest, self)
+        }
     }
 
     fn profile(self, task: &mut Task, buffers: &Buffers) -> Option<Profile> {

@@ -106,7 +106,7 @@ impl LoopOrder {
             };
             let is_apart = |level: &Level| {
                 Some(level.id) != nest.vector_loop
-                    && analysis.loads().all(|load| analysis.varies(load, level.id))
+                    && analysis.is_batch(level.id)
                     && reach(level.id) > reach(block.id)
             };
             outer.insert(outer.iter().take_while(|level| is_apart(level)).count(), block);

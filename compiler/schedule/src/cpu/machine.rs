@@ -1,5 +1,6 @@
 //! What the schedules know of a processor.
 
+use ferrule_graph::ElementType;
 use ferrule_program::{DeviceTarget, ExecutableTarget};
 
 #[derive(Clone, Copy, Debug)]
@@ -8,6 +9,9 @@ pub struct Machine {
     pub registers: usize,
     /// Whether loads and stores of any element type can be masked at no cost.
     pub has_masks: bool,
+
+    has_bf16_pairs: bool,
+    has_byte_quads: bool,
     pub cache_bytes: usize,
     pub concurrency: usize,
 }
@@ -16,6 +20,9 @@ impl Machine {
     pub const LEVEL_1_BYTES: usize = 32 << 10;
     /// Vector instructions that a core retires in a nanosecond.
     pub const THROUGHPUT: f64 = 6.0;
+    /// Nanoseconds for a byte from a core's own cache, and from beyond it.
+    pub const NEAR: f64 = 0.008;
+    pub const FAR: f64 = 0.025;
 
     pub fn new(device: &DeviceTarget, code: &ExecutableTarget) -> Self {
         let (vector_bytes, registers) = match () {
@@ -27,8 +34,19 @@ impl Machine {
             vector_bytes,
             registers,
             has_masks: vector_bytes == 64,
+            has_byte_quads: code.features.contains("avx512vnni"),
+            has_bf16_pairs: code.features.contains("avx512bf16"),
             cache_bytes: device.cache_bytes.max(4 * Self::LEVEL_1_BYTES),
             concurrency: device.concurrency.max(1),
+        }
+    }
+
+    /// Whether it has an instruction for [`ferrule_graph::Elementwise::PackedProducts`].
+    pub fn multiplies_packed(self, part: ElementType) -> bool {
+        match part {
+            ElementType::Bf16 => self.has_bf16_pairs,
+            ElementType::I16 => self.vector_bytes >= 32,
+            _ => self.has_byte_quads,
         }
     }
 }

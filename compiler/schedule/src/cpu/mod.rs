@@ -9,6 +9,7 @@ mod emit;
 mod group;
 mod loop_order;
 mod machine;
+mod narrow_factors;
 mod packing;
 mod prepare;
 mod split_fold;

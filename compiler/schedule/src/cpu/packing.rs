@@ -1,25 +1,28 @@
 //! Copies a nest's much-used operands into the order in which it reads them.
 
+use ferrule_graph::Elementwise;
 use ferrule_kernel::Index;
 use itertools::Itertools;
 
 use super::Machine;
 use super::loop_order::contraction_lanes;
+use super::narrow_factors::in_words;
 use super::prepare::{Preparer, vectorized};
 use super::vectorize::{Analysis, Packing};
-use crate::nest::{Access, Nest, Place, Role, Store, TermId, TermKind};
+use crate::nest::{Access, Nest, Place, Role, Store, Term, TermId, TermKind};
 use crate::task::Task;
 
 /// How many times an operand that is contiguous already must be read to be worth packing in panels.
 const PANEL_REUSE: f64 = 48.0;
+/// The same for both operands, to be worth packing in words.
+const WORD_REUSE: f64 = 24.0;
 /// Strided elements that take up this much of a cache's sets evict each other.
 const CROWDED_BYTES: usize = 512 << 10;
 
 impl Packing for Preparer<'_> {
     fn runs(&self, analysis: &Analysis, load: Access) -> f64 {
         let nest = analysis.nest;
-        let packed_bytes = nest.points_of(analysis.loops_of(load)) * load.element.bytes() as f64;
-        let is_bloated = packed_bytes
+        let is_bloated = analysis.bytes(load)
             > (2 * self.buffers.bytes(load.place.buffer)).max(Machine::LEVEL_1_BYTES) as f64;
         if is_bloated || nest.stores.iter().any(|store| store.place.buffer == load.place.buffer) {
             return 0.0;
@@ -47,76 +50,66 @@ impl Preparer<'_> {
             .count()
     }
 
-    /// Whether the elements that a contraction broadcasts one after another lie so far apart that
-    /// they fall in a few sets of the cache, and evict each other before their neighbours are used.
-    fn crowds_the_cache(&self, analysis: &Analysis, load: Access, panel: usize) -> bool {
-        let nest = analysis.nest;
-        let Some(reduced) = nest.loops_with(Role::Reduced).next_back() else { return false };
-        let stride = analysis
-            .stride(load, reduced)
-            .map_or(0, |stride| stride.unsigned_abs() as usize * load.element.bytes());
-        let reach = nest.loops[reduced].extent << stride.trailing_zeros().min(12);
-        stride >= 256
-            && reach >= CROWDED_BYTES
-            && analysis.reuse(load) * self.runs(analysis, load) >= 2.0 * panel as f64
+    /// How many products each element of a packed copy of a load would be in.
+    fn uses(&self, analysis: &Analysis, load: Access) -> f64 {
+        analysis.reuse(load) * self.runs(analysis, load)
     }
 
-    pub(super) fn pack_operands(&mut self, nest: &mut Nest, tasks: &mut Vec<Task>) {
-        let Some(vector) = nest.vector_loop else { return };
-        let analysis = Analysis::new(nest, self.machine);
-        let is_contraction =
-            analysis.is_contraction(vector) && nest.loops[vector].role == Role::Parallel;
-        let (extent, panel) = (nest.loops[vector].extent, contraction_lanes(&analysis, vector));
-        let bytes =
-            |load: Access| nest.points_of(analysis.loops_of(load)) * load.element.bytes() as f64;
-        let wants_panels = |load: Access| {
-            let uses = analysis.reuse(load) * self.runs(&analysis, load);
-            is_contraction
-                && extent > panel
-                && uses >= PANEL_REUSE
-                && bytes(load) > Machine::LEVEL_1_BYTES as f64
-        };
-        let (vectors, scalars): (Vec<_>, Vec<_>) =
-            analysis.loads().partition(|&load| analysis.varies(load, vector));
-        let packed = vectors
-            .iter()
-            .filter(|&&load| analysis.should_pack(load, vector, self) || wants_panels(load));
-        let packed = packed
-            .filter_map(|&load| Some((load.load?, self.hoisting_depth(nest, load))))
-            .collect_vec();
-
-        let transposed = scalars
-            .iter()
-            .filter(|&&load| is_contraction && self.crowds_the_cache(&analysis, load, panel));
-        let transposed = transposed
-            .filter_map(|&load| Some((load.load?, self.hoisting_depth(nest, load))))
-            .collect_vec();
-        let packed = [packed, transposed].concat();
-
-        if is_contraction && extent > panel && extent.is_multiple_of(panel) {
-            // Tiles share whichever operand they do not divide, so they divide the larger.
-            let total = |loads: &[Access]| loads.iter().map(|&load| bytes(load)).sum::<f64>();
-            let is_batched = scalars.iter().any(|&s| {
-                vectors.iter().any(|&v| {
-                    nest.loops_with(Role::Parallel)
-                        .any(|id| analysis.varies(s, id) && analysis.varies(v, id))
-                })
-            });
-            let panels_first = !is_batched
-                && total(&vectors) >= total(&scalars).max(self.machine.cache_bytes as f64 / 2.0);
-            nest.split_loop(vector, panel);
-            nest.vector_loop = Some(vector + 1);
-            if panels_first {
-                nest.reorder(
-                    &[vector]
-                        .into_iter()
-                        .chain((0..nest.loops.len()).filter(|&id| id != vector))
-                        .collect_vec(),
-                );
-            }
+    fn pays_to_pack(&self, analysis: &Analysis, load: Access, vector: usize) -> bool {
+        let (nest, uses) = (analysis.nest, self.uses(analysis, load));
+        let is_vector = analysis.varies(load, vector);
+        if is_vector && analysis.should_pack(load, vector, self) {
+            return true;
         }
-        for &(load, depth) in &packed {
-            let copy = self.pack(nest, load);
+        if !analysis.has_panels(vector) {
+            return false;
+        }
+        let panel = contraction_lanes(analysis, vector);
+        let is_widened = load.load.is_some_and(|id| widened(nest, id) != id);
+        if !is_vector {
+            // It is read once for each panel.
+            let pays = is_widened || crowds_the_cache(analysis, load);
+            return pays && uses >= if is_widened { 0.5 } else { 2.0 } * panel as f64;
+        }
+        let is_spread = nest.loops[vector].extent > panel
+            && analysis.bytes(load) > Machine::LEVEL_1_BYTES as f64;
+        uses >= PANEL_REUSE && (is_spread || is_widened)
+    }
+
+    /// Adds a nest to `tasks`, after those that pack its operands.
+    pub(super) fn push_packed(&mut self, mut nest: Nest, tasks: &mut Vec<Task>) {
+        let Some(vector) = nest.vector_loop else { return tasks.push(Task::Nest(nest)) };
+        let (machine, analysis) = (self.machine, Analysis::new(&nest, self.machine));
+        let has_panels = analysis.has_panels(vector);
+        let is_dense =
+            has_panels && analysis.loads().all(|load| self.uses(&analysis, load) >= WORD_REUSE);
+        let shortened =
+            is_dense.then(|| in_words(&nest, machine, |bytes| self.temporary(bytes))).flatten();
+        let depth = |load| self.hoisting_depth(&nest, load);
+        let (packed, corrections): (Vec<_>, _) = if let Some(shortened) = shortened {
+            let depth_of = |buffer| {
+                analysis.loads().filter(|load| load.place.buffer == buffer).map(depth).max()
+            };
+            let words = shortened
+                .words
+                .iter()
+                .unique()
+                .filter_map(|&(word, buffer)| Some((word, depth_of(buffer)?)))
+                .collect();
+            nest = shortened.nest;
+            (words, shortened.corrections)
+        } else {
+            let loads = analysis.loads().filter(|&load| self.pays_to_pack(&analysis, load, vector));
+            (
+                loads.filter_map(|load| Some((widened(&nest, load.load?), depth(load)))).collect(),
+                Vec::new(),
+            )
+        };
+        if has_panels {
+            cut_into_panels(&mut nest, vector, machine);
+        }
+        for &(term, depth) in &packed {
+            let copy = self.pack(&mut nest, term);
             self.enclosing
                 .get_mut(depth)
                 .map_or(&mut *tasks, |enclosing| &mut enclosing.hoisted)
@@ -125,9 +118,11 @@ impl Preparer<'_> {
         if !packed.is_empty() {
             nest.tidy(|id| id);
         }
+        let mut corrections = corrections.into_iter().map(|nest| vectorized(nest, machine));
+        tasks.extend(corrections.next().into_iter().chain([Task::Nest(nest)]).chain(corrections));
     }
 
-    /// Makes a load read a new buffer in the nest's own order, and gives the task that fills it.
+    /// Makes a term a load from a new buffer in the nest's own order, and gives the task that fills it.
     fn pack(&mut self, nest: &mut Nest, load: TermId) -> Task {
         let analysis = Analysis::new(nest, self.machine);
         let vector = nest.vector_loop.expect("only vectors are packed");
@@ -159,5 +154,51 @@ impl Preparer<'_> {
         copy.simplify_loops();
         nest.terms[load].kind = TermKind::Load { place, guard: None };
         vectorized(copy, self.machine)
+    }
+}
+
+/// Whether the elements that a contraction broadcasts one after another lie so far apart that they
+/// fall in a few sets of the cache, and evict each other before their neighbours are used.
+fn crowds_the_cache(analysis: &Analysis, load: Access) -> bool {
+    let nest = analysis.nest;
+    let Some(reduced) = nest.loops_with(Role::Reduced).next_back() else { return false };
+    let stride =
+        analysis.stride(load, reduced).unwrap_or(0).unsigned_abs() as usize * load.element.bytes();
+    stride >= 256 && nest.loops[reduced].extent << stride.trailing_zeros().min(12) >= CROWDED_BYTES
+}
+
+/// The term that converts a load to a wider type, if that is its only use; or else the load.
+fn widened(nest: &Nest, load: TermId) -> TermId {
+    let users =
+        nest.terms.iter().enumerate().filter(|(_, term)| term.kind.operands().contains(&load));
+    match users.exactly_one() {
+        Ok((id, Term { kind: TermKind::Apply(Elementwise::Convert(to), _), .. }))
+            if to.bytes() > nest.terms[load].element.bytes() =>
+        {
+            id
+        }
+        _ => load,
+    }
+}
+
+/// Splits a contraction's vector loop into panels of one register tile, if they come out even.
+fn cut_into_panels(nest: &mut Nest, vector: usize, machine: Machine) {
+    let analysis = Analysis::new(nest, machine);
+    let (extent, panel) = (nest.loops[vector].extent, contraction_lanes(&analysis, vector));
+    if extent <= panel || !extent.is_multiple_of(panel) {
+        return;
+    }
+    // Tiles share whichever operand they do not divide, so they divide the larger.
+    let largest = |is_vector| {
+        let loads = analysis.loads().filter(|&load| analysis.varies(load, vector) == is_vector);
+        loads.map(|load| analysis.bytes(load)).fold(0.0, f64::max)
+    };
+    let is_batched = nest.loops_with(Role::Parallel).any(|id| analysis.is_batch(id));
+    let panels_first =
+        !is_batched && largest(true) >= largest(false).max(machine.cache_bytes as f64 / 2.0);
+    nest.split_loop(vector, panel);
+    nest.vector_loop = Some(vector + 1);
+    if panels_first {
+        nest.reorder(&(0..nest.loops.len()).sorted_by_key(|&id| id != vector).collect_vec());
     }
 }

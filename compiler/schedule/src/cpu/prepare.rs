@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::vectorize::{Analysis, NoPacking};
 use super::{Machine, split_fold};
-use crate::nest::{Nest, Place, Role, Store, Term, TermKind};
+use crate::nest::{Access, Nest, Place, Role, Store, Term, TermKind};
 use crate::task::{Block, Buffer, Buffers, Task, Use};
 
 pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
@@ -20,8 +20,8 @@ pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
                 .flat_map(|exit| [exit.from, exit.to]),
         );
     }
-    Preparer { buffers, machine, enclosing: Vec::new(), fixed, layouts: FxHashMap::default() }
-        .block(block);
+    let (layouts, piecewise) = Default::default();
+    Preparer { buffers, machine, enclosing: Vec::new(), fixed, layouts, piecewise }.block(block);
 }
 
 /// A loop around the nest at hand.
@@ -54,6 +54,8 @@ pub(super) struct Preparer<'a> {
     /// The buffers that must be row-major, because something other than a nest uses them.
     fixed: FxHashSet<Buffer>,
     layouts: FxHashMap<Buffer, Layout>,
+    /// The buffers that are written one element at a time.
+    piecewise: FxHashSet<Buffer>,
 }
 
 impl Preparer<'_> {
@@ -101,15 +103,37 @@ impl Preparer<'_> {
             }
             nest.simplify_loops();
         }
+        if self.is_better_unrolled(&nest) {
+            nest = nest.unrolled();
+        }
+        if nest.loops.is_empty() {
+            self.piecewise.extend(nest.stores.iter().map(|store| store.place.buffer));
+        }
         sort_reduced_loops(&mut nest, self.machine);
         nest.vector_loop = Analysis::new(&nest, self.machine).best_vector_loop(self);
         let transposing = self.lay_out_results(&mut nest);
+        sort_parallel_loops(&mut nest, self.machine);
         let parts = split_fold::split(&nest, self);
-        for mut part in parts.unwrap_or_else(|| vec![nest]) {
-            self.pack_operands(&mut part, tasks);
-            tasks.push(Task::Nest(part));
+        for part in parts.unwrap_or_else(|| vec![nest]) {
+            self.push_packed(part, tasks);
         }
         tasks.extend(transposing.into_iter().map(|nest| vectorized(nest, self.machine)));
+    }
+
+    /// A load stalls on a store that was masked, or that was narrower than itself. In a loop, the
+    /// stalls of a few elements cost more than their vector saves.
+    fn is_better_unrolled(&self, nest: &Nest) -> bool {
+        let points = nest.points() as u32;
+        let would_stall = |access: Access| {
+            self.piecewise.contains(&access.place.buffer)
+                && self.buffers.bytes(access.place.buffer) > access.element.bytes()
+        };
+        !self.enclosing.is_empty()
+            && (2..=6).contains(&points)
+            && nest.fold.is_none()
+            && nest.loops.iter().all(|each| each.role == Role::Parallel)
+            && nest.cost() <= 40
+            && (!points.is_power_of_two() || nest.accesses().any(would_stall))
     }
 
     /// Stores a fold's results with its vector loop innermost. Gives the nests that restore
@@ -173,4 +197,25 @@ fn sort_reduced_loops(nest: &mut Nest, machine: Machine) {
     let order = nest.loops_with(Role::Parallel).chain(reduced).collect_vec();
     nest.reorder(&order);
     nest.simplify_loops();
+}
+
+/// Puts first the loops of a contraction that tiles should divide: those of a batch, and then those
+/// of an operand that is too large to read twice.
+fn sort_parallel_loops(nest: &mut Nest, machine: Machine) {
+    let analysis = Analysis::new(nest, machine);
+    let Some(vector) = nest.vector_loop.filter(|&id| analysis.is_contraction(id)) else { return };
+    let largest = analysis.loads().max_by(|&a, &b| analysis.bytes(a).total_cmp(&analysis.bytes(b)));
+    let streamed = largest.filter(|&load| {
+        !analysis.has_panels(vector) && 2.0 * analysis.bytes(load) > machine.cache_bytes as f64
+    });
+    let rank = |&id: &usize| match () {
+        _ if nest.loops[id].role == Role::Reduced => 3,
+        _ if analysis.is_batch(id) && id != vector => 0,
+        _ if streamed.is_some_and(|load| analysis.varies(load, id)) => 1,
+        _ => 2,
+    };
+    let order = (0..nest.loops.len()).sorted_by_key(rank).collect_vec();
+    if !order.is_sorted() {
+        nest.reorder(&order);
+    }
 }

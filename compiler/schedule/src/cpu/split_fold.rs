@@ -3,7 +3,7 @@
 use ferrule_kernel::Symbol;
 use itertools::Itertools;
 
-use super::machine::divisor_between;
+use super::machine::{Machine, divisor_between};
 use super::prepare::Preparer;
 use super::vectorize::{Analysis, NoPacking};
 use crate::nest::{Nest, Role};
@@ -31,13 +31,13 @@ pub(super) fn split(nest: &Nest, preparer: &mut Preparer) -> Option<Vec<Nest>> {
 /// How many points of loop `id` each part should take.
 fn part_extent(analysis: &Analysis, id: usize, preparer: &Preparer) -> Option<usize> {
     let (nest, machine) = (analysis.nest, analysis.machine);
-    let nanoseconds =
-        analysis.instructions(nest.vector_loop, preparer) / super::Machine::THROUGHPUT;
+
     let bytes = |access: crate::nest::Access| {
-        (nest.points_of(analysis.loops_of(access)) * access.element.bytes() as f64)
-            .min(preparer.buffers.bytes(access.place.buffer) as f64)
+        analysis.bytes(access).min(preparer.buffers.bytes(access.place.buffer) as f64)
     };
     let read: f64 = analysis.loads().map(bytes).sum();
+    let computing = analysis.instructions(nest.vector_loop, preparer) / Machine::THROUGHPUT;
+    let nanoseconds = computing + read * Machine::NEAR;
     let outputs = &nest.fold.as_ref()?.outputs;
     let written =
         outputs.iter().map(|output| preparer.buffers.bytes(output.buffer)).sum::<usize>() as f64;

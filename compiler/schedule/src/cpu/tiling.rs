@@ -13,9 +13,8 @@ use crate::tiling::{Cut, Tiling, Touch, finest_rows, leading_loops, touches};
 /// Waking the other workers and waiting for them.
 const FORK_NANOSECONDS: f64 = 700.0;
 const MOST_TILES: usize = 1 << 14;
-/// Nanoseconds for a byte from a core's own cache, and from beyond it.
-const NEAR: f64 = 0.008;
-const FAR: f64 = 0.025;
+const NEAR: f64 = Machine::NEAR;
+const FAR: f64 = Machine::FAR;
 
 /// What tiling needs to know of one task.
 #[derive(Default)]

@@ -40,6 +40,17 @@ impl<'a> Analysis<'a> {
         self.nest.accesses().filter(|access| access.load.is_some())
     }
 
+    /// The bytes of the elements of an access, with each counted once for each place that it has in
+    /// the nest.
+    pub fn bytes(&self, access: Access) -> f64 {
+        self.nest.points_of(self.loops_of(access)) * access.element.bytes() as f64
+    }
+
+    /// Whether every load changes along a loop.
+    pub fn is_batch(&self, id: usize) -> bool {
+        self.loads().all(|load| self.varies(load, id))
+    }
+
     /// How many points share each element of an access.
     pub fn reuse(&self, access: Access) -> f64 {
         self.nest.points_of(!self.loops_of(access))
@@ -78,6 +89,11 @@ impl<'a> Analysis<'a> {
         self.nest.fold.as_ref().is_some_and(|fold| !fold.is_scan)
             && self.nest.cost() <= 7
             && !self.reusing_loops(vector).is_empty()
+    }
+
+    /// Whether it is a contraction whose vectors hold different results.
+    pub fn has_panels(&self, vector: usize) -> bool {
+        self.nest.loops[vector].role == Role::Parallel && self.is_contraction(vector)
     }
 
     /// A loop along which a load is contiguous, so that a tile can be transposed in registers.
@@ -121,7 +137,9 @@ impl<'a> Analysis<'a> {
     /// The same if the load is packed first, with the packing shared by `runs` of the nest.
     fn packed_cost(&self, load: Access, vector: usize, packing: &dyn Packing) -> f64 {
         let runs = packing.runs(self, load);
-        1.0 + (self.direct_cost(load, vector) + 4.0) / (self.reuse(load) * runs)
+        let is_large = self.bytes(load) > self.machine.cache_bytes as f64;
+        let copying = if is_large { 20.0 } else { 4.0 };
+        1.0 + (self.direct_cost(load, vector) + copying) / (self.reuse(load) * runs)
     }
 
     /// Whether it pays to copy a load's elements so that they are contiguous along a loop.
@@ -141,7 +159,12 @@ impl<'a> Analysis<'a> {
             .enumerate()
             .filter(|(id, _)| self.dependence.of_term(*id) >> vector & 1 == 1);
         let mut each: f64 = varying.map(|(_, term)| f64::from(nest.term_cost(term))).sum();
-        let shared = if self.is_contraction(vector) { 0.2 } else { 1.0 };
+        let shared = match nest.loops[vector].role {
+            _ if !self.is_contraction(vector) => 1.0,
+            // The ten rows of a register tile come from beyond the first cache each time.
+            Role::Reduced if 10 * 4 * extent > Machine::LEVEL_1_BYTES => 0.5,
+            _ => 0.2,
+        };
         for load in self.loads() {
             let cost = self.direct_cost(load, vector).min(self.packed_cost(load, vector, packing));
             each += if self.reuse(load) > 1.0 {

@@ -7,7 +7,7 @@ mod float;
 mod integer;
 
 use ferrule_graph::{Comparison, ElementType, Elementwise};
-use ferrule_kernel::{Builder, Cast, Expr, Predicate, Scalar, Value};
+use ferrule_kernel::{Binary, Builder, Cast, Expr, Predicate, Scalar, Value};
 
 /// An element as it lies in memory.
 pub(crate) fn storage_scalar(element: ElementType) -> Scalar {
@@ -47,6 +47,7 @@ fn apply<'a>(op: Elementwise, element: ElementType, x: &[Expr<'a>]) -> Expr<'a> 
         Elementwise::Bitcast(to) => x[0].cast(Cast::Bits, register_scalar(to)),
         Elementwise::Select => x[2].unless(x[0], x[1]),
         Elementwise::Compare(comparison) => compare(comparison, element, x[0], x[1]),
+        Elementwise::PackedProducts(part) => packed_products(part, x[0], x[1]),
         Elementwise::Neg => -x[0],
         Elementwise::Add => x[0] + x[1],
         Elementwise::Sub => x[0] - x[1],
@@ -54,6 +55,22 @@ fn apply<'a>(op: Elementwise, element: ElementType, x: &[Expr<'a>]) -> Expr<'a> 
         _ if element.is_float() => float::apply(op, x),
         _ => integer::apply(op, element.is_signed(), x),
     }
+}
+
+fn packed_products<'a>(part: ElementType, x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let bits = part.bits() as i64;
+    let product = |start: i64| {
+        let raised = |word: Expr<'a>| word << (32 - bits - start);
+        let signed = |word| raised(word).binary(Binary::ShiftRightArithmetic, 32 - bits);
+        match part {
+            ElementType::Bf16 => {
+                (raised(x) & -0x10000).as_float() * (raised(y) & -0x10000).as_float()
+            }
+            ElementType::I16 => signed(x) * signed(y),
+            _ => (raised(x) >> 24) * signed(y),
+        }
+    };
+    (1..32 / bits).fold(product(0), |sum, at| sum + product(at * bits))
 }
 
 fn compare<'a>(comparison: Comparison, element: ElementType, x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {

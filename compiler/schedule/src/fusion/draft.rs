@@ -92,8 +92,7 @@ impl Draft {
     }
 
     pub fn placeholder(&mut self, element: ElementType) -> TermId {
-        self.nest.terms.push(Term { kind: TermKind::Constant(0), element });
-        self.nest.terms.len() - 1
+        self.nest.push(TermKind::Constant(0), element)
     }
 
     /// The term for a value at a point, and whether it has yet to be defined.

@@ -137,6 +137,9 @@ impl Fuser<'_> {
         match node.op {
             Op::View(_) | Op::Reshape => return true,
             _ if self.policy.index_depth[value.index()] <= DEEPEST_INDEX => return true,
+            Op::Elementwise(Elementwise::Convert(_)) if self.widens_factors(node, requests) => {
+                return true;
+            }
             Op::Concatenate(axis) if !self.is_cheap_to_choose(node, axis) => return false,
             _ => {}
         }
@@ -147,6 +150,20 @@ impl Fuser<'_> {
             - 1.0;
         let fits = requests.iter().all(|request| self.asking(request).cost < NEST_BUDGET);
         fits && repeats * extra_cost.max(0.5) <= ROUND_TRIP
+    }
+
+    /// Whether a conversion only widens the factors of contractions, whose schedules would rather
+    /// have them narrow. A convolution's windows are the exception: they would repeat it.
+    fn widens_factors(&self, node: &Node, requests: &[Request]) -> bool {
+        let (from, to) = (self.graph.ty(node.operands[0]), self.graph.ty(node.results[0]));
+        let is_factor = |request: &Request| {
+            let draft = self.asking(request);
+            let loops = draft.loops_of(&draft.point(request.point).indices);
+            draft.purpose == Purpose::Exclusive
+                && draft.nest.fold.is_some()
+                && draft.nest.points_of(loops) <= to.element_count() as f64
+        };
+        from.element.bytes() <= 2 && to.element.bytes() == 4 && requests.iter().all(is_factor)
     }
 
     /// Whether inlining would read part of a buffer after its update, and so force a copy of all.

@@ -6,6 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::moves::sequence;
+use super::order::write_carries_late;
 use crate::nest::Nest;
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};
 
@@ -54,6 +55,7 @@ struct Coalescer<'a> {
 
 fn coalesce_block(block: &mut Block, buffers: &mut Buffers, classes: &mut Classes) {
     for inner in block.tasks.iter_mut().flat_map(Task::blocks_mut) {
+        write_carries_late(inner);
         coalesce_block(inner, buffers, classes);
     }
     let mut spans = FxHashMap::<Buffer, Span>::default();
@@ -139,7 +141,7 @@ impl Coalescer<'_> {
         };
         let is_dead = match (host_span.last_use, &tasks[written]) {
             (Some(last), Task::Nest(nest)) if last == written => {
-                self.overwrites_in_step(nest, class, host)
+                nest.loops.is_empty() || self.overwrites_in_step(nest, class, host)
             }
             (last, _) => last < Some(written),
         };

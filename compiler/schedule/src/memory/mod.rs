@@ -3,6 +3,7 @@
 mod arena;
 mod coalesce;
 mod moves;
+mod order;
 
 pub use arena::{Arena, lay_out};
 pub use coalesce::coalesce;

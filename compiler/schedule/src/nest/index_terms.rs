@@ -3,7 +3,7 @@
 //! Their ranges are known, so they run in narrow lanes or not at all, and a gather that they
 //! address becomes a plain load.
 
-use ferrule_graph::{Comparison, Elementwise};
+use ferrule_graph::{Comparison, ElementType, Elementwise};
 use ferrule_kernel::Index;
 
 use super::{Term, TermKind};
@@ -32,8 +32,17 @@ pub(super) fn simplify(term: &Term, terms: &[Term]) -> Option<TermKind> {
     };
     let (x, y) = match (op, &operands[..]) {
         (Elementwise::Select, &[condition, if_true, if_false]) => {
-            let TermKind::Constant(holds) = terms[condition].kind else { return None };
-            return Some(terms[if holds == 0 { if_false } else { if_true }].kind.clone());
+            let chosen = match [condition, if_true, if_false].map(|id| &terms[id].kind) {
+                [TermKind::Constant(0), ..] => if_false,
+                [TermKind::Constant(_), ..] => if_true,
+                [_, TermKind::Constant(1), TermKind::Constant(0)]
+                    if term.element == ElementType::Bool =>
+                {
+                    condition
+                }
+                _ => return None,
+            };
+            return Some(terms[chosen].kind.clone());
         }
         (_, [x]) => (small(x)?, Index::default()),
         (_, [x, y]) => (small(x)?, small(y)?),

@@ -134,11 +134,7 @@ impl TermKind {
 
     /// Visits the terms that it uses, those in its index too.
     pub fn for_each_operand(&self, mut visit: impl FnMut(TermId)) {
-        match self {
-            Self::Apply(_, operands) => operands.iter().copied().for_each(&mut visit),
-            Self::Load { guard, .. } => guard.iter().copied().for_each(&mut visit),
-            _ => {}
-        }
+        self.operands().iter().copied().for_each(&mut visit);
         self.index().into_iter().for_each(|index| {
             index.for_each_symbol(|symbol| {
                 if let Symbol::Data(id) = symbol {
@@ -146,6 +142,14 @@ impl TermKind {
                 }
             })
         });
+    }
+
+    pub fn operands(&self) -> &[TermId] {
+        match self {
+            Self::Apply(_, operands) => operands,
+            Self::Load { guard, .. } => guard.as_slice(),
+            _ => &[],
+        }
     }
 
     fn operands_mut(&mut self) -> &mut [TermId] {
@@ -178,6 +182,11 @@ impl Nest {
     pub fn push(&mut self, kind: TermKind, element: ElementType) -> TermId {
         self.terms.push(Term { kind, element });
         self.terms.len() - 1
+    }
+
+    pub fn apply(&mut self, op: Elementwise, operands: &[TermId]) -> TermId {
+        let element = op.result_element(self.terms[operands[operands.len() - 1]].element);
+        self.push(TermKind::Apply(op, operands.into()), element)
     }
 
     pub fn counter(&self, id: usize) -> Index {
@@ -266,11 +275,7 @@ impl Dependence {
     pub fn new(nest: &Nest) -> Self {
         let mut sets = Self(Vec::with_capacity(nest.terms.len()));
         for term in &nest.terms {
-            let operands = match &term.kind {
-                TermKind::Apply(_, operands) => operands.as_slice(),
-                TermKind::Load { guard, .. } => guard.as_slice(),
-                _ => &[],
-            };
+            let operands = term.kind.operands();
             let own = match term.kind {
                 TermKind::Total(_) => nest.loops_with(Role::Parallel).map(|id| 1 << id).sum(),
                 _ => term.kind.index().map_or(0, |index| sets.of_index(index)),

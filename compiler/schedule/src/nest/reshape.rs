@@ -1,6 +1,7 @@
 //! Changes a nest's iteration space without changing what it computes.
 
 use ferrule_kernel::{Atom, Index, Symbol};
+use itertools::Itertools;
 
 use super::{Loop, Nest, Role};
 
@@ -50,6 +51,33 @@ impl Nest {
                 .for_each(|&id| counters[id] = space.add_loop(loops[id].extent, loops[id].role));
             counters
         });
+    }
+
+    /// The same stores from a nest without loops, if it has only parallel ones and no fold.
+    pub fn unrolled(&self) -> Nest {
+        let mut all = Nest::default();
+        for position in
+            self.loops.iter().map(|each| 0..each.extent as i64).multi_cartesian_product()
+        {
+            let (mut point, first) = (self.clone(), all.terms.len());
+            for index in point.indices_mut() {
+                *index = index.substitute(&mut |symbol, extent| match symbol {
+                    Symbol::Loop(id) => Some(position[id].into()),
+                    Symbol::Data(id) => Some(Index::symbol(Symbol::Data(first + id), extent)),
+                    _ => None,
+                });
+            }
+            let operands = point.terms.iter_mut().flat_map(|term| term.kind.operands_mut());
+            let stored = point
+                .stores
+                .iter_mut()
+                .flat_map(|store| store.guard.iter_mut().chain([&mut store.value]));
+            operands.chain(stored).for_each(|id| *id += first);
+            all.terms.extend(point.terms);
+            all.stores.extend(point.stores);
+        }
+        all.tidy(|id| id);
+        all
     }
 
     /// Splits loops where that removes divisions, then merges those that every index walks as one.

@@ -1,13 +1,14 @@
 //! Writes a fold: accumulators in registers for each unrolled point of the parallel loops.
 
-use ferrule_kernel::Value;
+use ferrule_graph::Elementwise;
+use ferrule_kernel::{Op, Value};
 use itertools::Itertools;
 
 use super::index;
 use super::memory::PendingStore;
 use super::nest::NestEmitter;
 use crate::emit::{Instance, TermEmitter};
-use crate::nest::{Fold, Role};
+use crate::nest::{Fold, Role, TermKind};
 
 impl NestEmitter<'_, '_> {
     fn is_across_lanes(&self) -> bool {
@@ -51,7 +52,17 @@ impl NestEmitter<'_, '_> {
     }
 
     fn accumulate(&mut self, fold: &Fold, totals: &[Value], instance: &mut Instance) -> Vec<Value> {
-        let next = self.fold_point(fold, totals, instance);
+        let (machine, lanes) = (self.kernel.machine, self.lanes());
+        let next = match self.nest.terms[fold.inputs[0]].kind {
+            TermKind::Apply(Elementwise::PackedProducts(part), ref words)
+                if machine.multiplies_packed(part) && 4 * lanes >= machine.vector_bytes =>
+            {
+                let (x, y) = (self.term(words[0], instance), self.term(words[1], instance));
+                let op = if part.bytes() == 1 { Op::QuadFma } else { Op::PairFma };
+                vec![self.b().packed_fma(op, x, y, totals[0])]
+            }
+            _ => self.fold_point(fold, totals, instance),
+        };
         match self.mask().filter(|_| self.is_across_lanes()) {
             Some(mask) => next
                 .iter()

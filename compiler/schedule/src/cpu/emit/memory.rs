@@ -179,6 +179,14 @@ impl NestEmitter<'_, '_> {
     }
 
     fn load_scalar(&mut self, mut location: Location, guard: Option<Value>) -> Value {
+        let mut stored = self.kernel.just_stored.get(&location.buffer).into_iter().flatten();
+        let is_here = |&&(offset, value): &&(i64, Value)| {
+            location.first == offset.into()
+                && self.kernel.b.ty(value).scalar.bits() == location.scalar.bits()
+        };
+        if let Some(&(_, value)) = stored.find(is_here) {
+            return self.b().cast(Cast::Bits, value, location.scalar);
+        }
         if let Some(guard) = guard {
             // Where the element is not needed, the buffer's first stands in for it.
             let in_use = self.mask().filter(|_| self.b().ty(guard).lanes > 1);
@@ -317,7 +325,13 @@ impl NestEmitter<'_, '_> {
         if location.stride() == Some(0) {
             let (address, b) = (self.address(&location, 0), self.b());
             let (value, guard) = (b.first_lane(value), guard.map(|guard| b.first_lane(guard)));
-            return b.store(address, value, guard);
+            b.store(address, value, guard);
+            let is_known =
+                self.nest.loops.is_empty() && guard.is_none() && location.first.terms().is_empty();
+            let (b, offset) = (&self.kernel.b, location.first.constant());
+            let stored = self.kernel.just_stored.entry(location.buffer).or_default();
+            stored.retain(|&(at, old)| is_known && at != offset && b.ty(old) == b.ty(value));
+            return stored.extend(is_known.then_some((offset, value)));
         }
         if let Some(guard) = guard.filter(|&guard| self.b().is_uniform(guard)) {
             // A branch is cheaper than a mask on most processors.

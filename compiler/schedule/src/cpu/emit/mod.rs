@@ -30,6 +30,7 @@ pub fn emit(spec: &KernelSpec, machine: Machine) -> Kernel {
         runs: spec.runs as f64,
         scalars: scalars(spec),
         registers: BTreeMap::new(),
+        just_stored: FxHashMap::default(),
     };
     if tiling == Tiling::WHOLE {
         emitter.whole()
@@ -51,6 +52,8 @@ struct Emitter<'a> {
     /// The buffers of one element that are held in a register, with its type.
     scalars: FxHashMap<Buffer, Scalar>,
     registers: BTreeMap<Buffer, Value>,
+    /// The scalars that straight-line code has stored at constant offsets, which need no load.
+    just_stored: FxHashMap<Buffer, Vec<(i64, Value)>>,
 }
 
 /// The buffers that are better held in a register than in memory.
@@ -152,6 +155,10 @@ impl TaskEmitter for Emitter<'_> {
 
     fn write_nest(&mut self, nest: &Nest) {
         self.nest(nest);
+    }
+
+    fn synchronize(&mut self) {
+        self.just_stored.clear();
     }
 
     fn is_register(&self, buffer: Buffer) -> bool {

@@ -61,6 +61,11 @@ impl Emitter<'_> {
         let counts = spans.iter().map(|span| span.count).collect_vec();
         let analysis = Analysis::new(nest, self.machine);
         let order = LoopOrder::new(&analysis, &counts, self.runs);
+        for written in
+            nest.accesses().filter(|access| access.load.is_none() && !nest.loops.is_empty())
+        {
+            self.just_stored.remove(&written.place.buffer);
+        }
         let mut bases = FxHashMap::default();
         for buffer in nest.accesses().map(|access| access.place.buffer).unique() {
             let base = self.base(buffer);
