@@ -68,11 +68,11 @@ impl<B: Backend> Job<B> {
         waited.clone().unwrap_or(Ok(()))?;
         self.queue.backend.health()?;
         let Submission { operation, signals, .. } = submission;
-        let invocation = match operation.start(&HostWorkers) {
+        let invocation = match operation.start(&HostWorkers::STANDARD) {
             // The earlier work may hold the memory that is lacking.
             Err(error) if error.kind() == ErrorKind::ResourceExhausted && waited.is_none() => {
                 self.await_earlier()?;
-                operation.start(&HostWorkers)?
+                operation.start(&HostWorkers::STANDARD)?
             }
             started => started?,
         };

@@ -187,7 +187,7 @@ impl<B: Backend> Walker<'_, B> {
             }
         };
         // SAFETY: the arguments stand for the memory of the command's slots.
-        unsafe { function.call(&arguments, &HostWorkers, self.context) }?;
+        unsafe { function.call(&arguments, &HostWorkers::FOR_KERNELS, self.context) }?;
         drop(mode);
 
         for (index, (&slot, copy)) in slots.iter().zip(&copies).enumerate() {

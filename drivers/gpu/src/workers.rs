@@ -16,7 +16,13 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     builder.thread_name(|index| format!("ferrule-host-{index}")).build().ok()
 });
 
-pub struct HostWorkers;
+/// Holds the floating-point mode of the tasks that it shares out.
+pub struct HostWorkers(fn() -> FloatMode);
+
+impl HostWorkers {
+    pub const STANDARD: Self = Self(FloatMode::standard);
+    pub const FOR_KERNELS: Self = Self(FloatMode::for_kernels);
+}
 
 impl Workers for HostWorkers {
     fn concurrency(&self) -> usize {
@@ -30,7 +36,7 @@ impl Workers for HostWorkers {
         };
         let next = AtomicUsize::new(0);
         let work = || {
-            let _mode = FloatMode::for_kernels();
+            let _mode = self.0();
             let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             indices.take_while(|&index| index < count).for_each(task);
         };
