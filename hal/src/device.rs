@@ -48,7 +48,7 @@ impl Options {
 }
 
 /// Work that was submitted runs to its end even if the device is dropped.
-pub trait Device: Send + Sync {
+pub trait Device: Any + Send + Sync {
     /// For people to read.
     fn description(&self) -> &str;
 
@@ -75,6 +75,15 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// The memory is allocated, and no work writes it.
     unsafe fn read(&self, from: u64, data: &mut [u8]) -> Result<()>;
+
+    /// Copies bytes to another device, outside any queue, and says so; or says that they must pass
+    /// through the host.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read) here and for [`write`](Self::write) there.
+    unsafe fn send(&self, _from: u64, _peer: &dyn Device, _to: u64, _bytes: usize) -> Result<bool> {
+        Ok(false)
+    }
 
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>>;
 

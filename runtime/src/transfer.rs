@@ -230,6 +230,13 @@ impl Transfer {
         if bytes == 0 {
             return Ok(());
         }
+        if from.is_none() && to.is_none() {
+            let (peer, span) = self.to.on_device()?;
+            // SAFETY: as above, and both sides are dense.
+            if unsafe { device.send(address, peer, span.address, bytes) }? {
+                return Ok(());
+            }
+        }
         let is_plain = self.relayout.is_identity() && !is_narrow(self.element);
         // SAFETY: as above, and a device's side is dense, as is the other in a plain transfer.
         unsafe {

@@ -45,6 +45,14 @@ pub trait Backend: Send + Sync + 'static {
     /// # Safety
     /// The memory is allocated, and no batch past `after` writes it.
     unsafe fn read(&self, from: u64, data: &mut [u8], after: Option<&Self::Mark>) -> Result<()>;
+
+    /// As [`ferrule_hal::Device::send`], for bytes that are never none.
+    ///
+    /// # Safety
+    /// As there.
+    unsafe fn send(&self, _from: u64, _peer: &Self, _to: u64, _bytes: usize) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// A piece of a batch. Pieces may overlap unless a barrier or an event stands between them, so

@@ -1,5 +1,6 @@
 //! A GPU as a HAL device.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -75,6 +76,23 @@ impl<B: Backend> hal::Device for GpuDevice<B> {
         self.health()?;
         // SAFETY: the caller's promise.
         if data.is_empty() { Ok(()) } else { unsafe { self.backend().read(from, data, None) } }
+    }
+
+    unsafe fn send(
+        &self,
+        from: u64,
+        peer: &dyn hal::Device,
+        to: u64,
+        bytes: usize,
+    ) -> Result<bool> {
+        self.health().and(peer.health())?;
+        match (peer as &dyn Any).downcast_ref::<Self>() {
+            // SAFETY: the caller's promise.
+            Some(peer) if bytes > 0 => unsafe {
+                self.backend().send(from, peer.backend(), to, bytes)
+            },
+            _ => Ok(false),
+        }
     }
 
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>> {

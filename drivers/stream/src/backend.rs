@@ -1,0 +1,136 @@
+//! A vendor's GPU as a queue of work, and as a HAL device.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ferrule_gpu::{Backend, GpuDevice, Work};
+use ferrule_hal::{Device, Error, ErrorKind, Executable, MemoryPool, Options, Result};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use crate::api::Gpu;
+use crate::batch::Batch;
+use crate::context::{Context, Lane, Mark};
+use crate::kernels::Loader;
+use crate::memory::DeviceAllocator;
+use crate::staging::Staging;
+
+/// The options that [`open_devices`] reads.
+pub const OPTION_NAMES: &[&str] = &["gpu_graphs", "gpu_portable"];
+
+/// | Option | Values | Default |
+/// |---|---|---|
+/// | `gpu_graphs` | `false` launches every kernel by itself | `true` |
+/// | `gpu_portable` | `true` adds variants for the vendor's other architectures | `false` |
+pub fn open_devices(
+    gpus: Vec<impl Gpu + 'static>,
+    options: &Options,
+) -> Result<Vec<Arc<dyn Device>>> {
+    let graphs = options.get("gpu_graphs")?.unwrap_or(true);
+    let portable = options.get("gpu_portable")?.unwrap_or(false);
+    let open = |gpu: Arc<dyn Gpu>| {
+        let facts = gpu.facts();
+        let (architecture, gibibytes) = (facts.architecture, facts.memory_bytes >> 30);
+        let description = format!("{} ({architecture}, {gibibytes} GiB)", facts.name);
+        let target = architecture.device_target(facts.units, portable);
+        let context = Context::new(gpu.clone());
+        let staging = Arc::new(Staging::new(context.clone()));
+        let memory = MemoryPool::new(DeviceAllocator(staging.clone()), facts.memory_bytes);
+        let (loader, peers) = (Loader::new(gpu.clone()), Mutex::default());
+        let backend = StreamBackend { context, staging, loader, graphs, peers };
+        GpuDevice::new(backend, description, target, memory) as _
+    };
+    Ok(gpus.into_iter().map(|gpu| open(Arc::new(gpu))).collect())
+}
+
+struct StreamBackend {
+    context: Arc<Context>,
+    staging: Arc<Staging>,
+    loader: Loader,
+    graphs: bool,
+    /// The devices that have been let into this one's memory.
+    peers: Mutex<BTreeSet<i32>>,
+}
+
+impl Backend for StreamBackend {
+    type Batch = Batch;
+    type Mark = Mark;
+
+    fn health(&self) -> Result<()> {
+        self.context.health()
+    }
+
+    fn load(&self, executable: &ferrule_program::Executable) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(self.loader.load(executable)?))
+    }
+
+    fn record(&self, work: Vec<Work>, _: usize) -> Result<Batch> {
+        Batch::new(&self.context.gpu, work, self.graphs)
+    }
+
+    unsafe fn enqueue(&self, batch: &Batch, addresses: &[u64]) -> Result<Mark> {
+        self.staging.follow_uploads(Lane::Compute)?;
+        let stream = self.context.stream(Lane::Compute)?;
+        // SAFETY: the caller's promise.
+        let queued = unsafe { batch.enqueue(&self.context.gpu, stream, addresses) };
+        let mark = self.context.mark(Lane::Compute)?;
+        match queued {
+            Ok(()) => Ok(mark),
+            // The caller will free the memory, which the part that was queued still uses.
+            Err(error) => mark.wait().and(Err(error)),
+        }
+    }
+
+    fn wait(&self, mark: &Mark) -> Result<()> {
+        mark.wait()
+    }
+
+    unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.staging.write(to, data) }
+    }
+
+    unsafe fn read(&self, from: u64, data: &mut [u8], after: Option<&Mark>) -> Result<()> {
+        // A loop's predicate follows its batch in the stream, which saves a trip to the host.
+        let lane = if after.is_some_and(Mark::is_latest) && data.len() <= size_of::<u64>() {
+            Lane::Compute
+        } else {
+            after.map(Mark::wait).transpose()?;
+            Lane::Download
+        };
+        // SAFETY: the caller's promise, and the copy follows the mark either way.
+        unsafe { self.staging.read(lane, from, data) }
+    }
+
+    unsafe fn send(&self, from: u64, peer: &Self, to: u64, bytes: usize) -> Result<bool> {
+        let (ours, theirs) = (self.context.gpu.facts(), peer.context.gpu.facts());
+        if ours.architecture.format() != theirs.architecture.format() {
+            return Ok(false);
+        }
+        if ours.ordinal != theirs.ordinal && peer.peers.lock().insert(ours.ordinal) {
+            // SAFETY: the pool is the peer's own.
+            unsafe { peer.context.gpu.share(*peer.context.opened()?.pool, ours.ordinal) }?;
+        }
+        for end in [self, peer].into_iter().filter_map(|side| side.staging.uploads()) {
+            self.context.follow(Lane::Download, &end)?;
+        }
+        // SAFETY: the caller's promise, and the copy is over before this returns.
+        unsafe { self.staging.copy(Lane::Download, from, to, bytes) }?.wait().map(|()| true)
+    }
+}
+
+/// The GPUs that can be used and are like the first such, since a client's devices share their
+/// programs. With none, the first reason.
+pub fn alike<G: Gpu>(found: impl Iterator<Item = Result<G>>) -> Result<Vec<G>> {
+    let (mut gpus, refusals): (Vec<G>, Vec<Error>) = found.partition_result();
+    let kind = |gpu: &G| (gpu.facts().architecture, gpu.facts().units);
+    let Some(first) = gpus.first().map(kind) else {
+        let none = || Error::new(ErrorKind::Unavailable, "the vendor's driver found no GPU");
+        return Err(refusals.into_iter().next().unwrap_or_else(none));
+    };
+    refusals.iter().for_each(|error| tracing::warn!(%error, "a GPU is left out"));
+    for gpu in gpus.extract_if(.., |gpu| kind(gpu) != first) {
+        tracing::warn!(name = gpu.facts().name, "a GPU is left out, as it differs from the first");
+    }
+    Ok(gpus)
+}
