@@ -54,7 +54,12 @@ fn start() -> Result<()> {
         ));
     }
     // SAFETY: the call writes its output, and may come before the driver is initialised.
-    let version = unsafe { cu!(cuDriverGetVersion(_)) }?;
+    let version = unsafe { cu!(cuDriverGetVersion(_)) }.map_err(|_| {
+        unavailable(
+            "the libcuda.so that was found is the toolkit's stub; take its directory out of \
+             LD_LIBRARY_PATH, and install NVIDIA's driver",
+        )
+    })?;
     if version < OLDEST_VERSION {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         return Err(unavailable(format!(

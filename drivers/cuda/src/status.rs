@@ -12,7 +12,8 @@ pub fn check(call: &str, status: CUresult) -> Result<()> {
         _ => ErrorKind::Internal,
     };
     let error = DriverError(status);
-    let name = error.error_name().map_or("an unknown error".into(), CStr::to_string_lossy);
+    let name =
+        error.error_name().map_or(format!("code {}", status as u32).into(), CStr::to_string_lossy);
     Err(Error::new(kind, format!("{call} failed with {name}")))
 }
 

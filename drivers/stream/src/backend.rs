@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferrule_gpu::{Backend, GpuDevice, Work};
+use ferrule_gpu::{Backend, GpuDevice, KernelCache, Work};
 use ferrule_hal::{Device, Error, ErrorKind, Executable, MemoryPool, Options, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::api::Gpu;
 use crate::batch::Batch;
 use crate::context::{Context, Lane, Mark};
-use crate::kernels::Loader;
+use crate::kernels::{Kernel, Kernels};
 use crate::memory::DeviceAllocator;
 use crate::staging::Staging;
 
@@ -36,8 +36,8 @@ pub fn open_devices(
         let context = Context::new(gpu.clone());
         let staging = Arc::new(Staging::new(context.clone()));
         let memory = MemoryPool::new(DeviceAllocator(staging.clone()), facts.memory_bytes);
-        let (loader, peers) = (Loader::new(gpu.clone()), Mutex::default());
-        let backend = StreamBackend { context, staging, loader, graphs, peers };
+        let (kernels, peers) = (KernelCache::default(), Mutex::default());
+        let backend = StreamBackend { context, staging, kernels, graphs, peers };
         GpuDevice::new(backend, description, target, memory) as _
     };
     Ok(gpus.into_iter().map(|gpu| open(Arc::new(gpu))).collect())
@@ -46,7 +46,7 @@ pub fn open_devices(
 struct StreamBackend {
     context: Arc<Context>,
     staging: Arc<Staging>,
-    loader: Loader,
+    kernels: KernelCache<Kernel>,
     graphs: bool,
     /// The devices that have been let into this one's memory.
     peers: Mutex<BTreeSet<i32>>,
@@ -61,7 +61,7 @@ impl Backend for StreamBackend {
     }
 
     fn load(&self, executable: &ferrule_program::Executable) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(self.loader.load(executable)?))
+        Ok(Arc::new(Kernels::load(&self.context.gpu, &self.kernels, executable)?))
     }
 
     fn record(&self, work: Vec<Work>, _: usize) -> Result<Batch> {

@@ -1,19 +1,13 @@
-//! Loads kernels: side by side, since NVIDIA's driver compiles each, and once for a device.
+//! Kernels, each in a module of its own.
 
-use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ferrule_gpu::KernelCache;
 use ferrule_hal::{Error, Executable, Result};
 use ferrule_program::{ExecutableTarget, Format, KernelCode, LaunchObject};
-use lru::LruCache;
 use object::{Endianness, read::elf::ElfFile64};
-use parking_lot::Mutex;
 
 use crate::api::{Function, Gpu, Module, Owned};
-
-const CACHED_KERNELS: NonZero<usize> = NonZero::new(4096).unwrap();
 
 pub struct Kernel {
     pub function: Function,
@@ -40,61 +34,33 @@ impl Executable for Kernels {
     }
 }
 
-pub struct Loader {
-    gpu: Arc<dyn Gpu>,
-    cache: Mutex<LruCache<Arc<[u8]>, Arc<Kernel>>>,
-}
-
-impl Loader {
-    pub fn new(gpu: Arc<dyn Gpu>) -> Self {
-        Self { gpu, cache: Mutex::new(LruCache::new(CACHED_KERNELS)) }
-    }
-
-    pub fn load(&self, executable: &ferrule_program::Executable) -> Result<Kernels> {
-        let architecture = self.gpu.facts().architecture;
+impl Kernels {
+    pub fn load(
+        gpu: &Arc<dyn Gpu>,
+        cache: &KernelCache<Kernel>,
+        executable: &ferrule_program::Executable,
+    ) -> Result<Self> {
+        let architecture = gpu.facts().architecture;
         let features = architecture.device_features();
         let variant = ferrule_hal::select_variant(executable, architecture.format(), &features)?;
-        let cached = |code: &KernelCode| self.cache.lock().get(&code.object).cloned().map(Ok);
-        let list: Vec<OnceLock<_>> = variant
-            .kernels
-            .iter()
-            .map(|code| cached(code).map(Into::into).unwrap_or_default())
-            .collect();
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for index in indices.take_while(|&index| index < list.len()) {
-                list[index].get_or_init(|| self.load_one(&variant.kernels[index]));
-            }
-        };
-        let missing = list.iter().filter(|kernel| kernel.get().is_none()).count();
-        std::thread::scope(|scope| {
-            let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-            (1..missing.min(cores)).for_each(|_| _ = scope.spawn(work));
-            work();
-        });
-        let list = list.into_iter().filter_map(OnceLock::into_inner).collect::<Result<_>>()?;
-        Ok(Kernels { gpu: self.gpu.clone(), list, target: variant.target.clone() })
+        let list = cache.load(variant, |code| Kernel::load(gpu, code))?;
+        Ok(Self { gpu: gpu.clone(), list, target: variant.target.clone() })
     }
+}
 
-    fn load_one(&self, code: &KernelCode) -> Result<Arc<Kernel>> {
-        let named = |error: Error| Error::new(error.kind(), format!("{}: {error}", code.name));
-        let format = self.gpu.facts().architecture.format();
+impl Kernel {
+    fn load(gpu: &Arc<dyn Gpu>, code: &KernelCode) -> Result<Self> {
+        let format = gpu.facts().architecture.format();
         let object =
             LaunchObject::parse(&code.object).filter(|object| is_whole(format, object.image));
-        let object = object.ok_or_else(|| named(Error::invalid("the code is damaged")))?;
+        let LaunchObject { invocations, bindings, constants, image } =
+            object.ok_or_else(|| Error::invalid("the code is damaged"))?;
         // SAFETY: the image is whole.
-        let module = Owned::new(&self.gpu, unsafe { self.gpu.load(object.image) }.map_err(named)?);
+        let module = Owned::new(gpu, unsafe { gpu.load(image) }?);
         // SAFETY: the module was just loaded.
-        let function = unsafe { self.gpu.entry_point(*module) }.map_err(named)?;
-        let LaunchObject { invocations, bindings, constants, image: _ } = object;
+        let function = unsafe { gpu.entry_point(*module) }?;
         let shape = LaunchObject { invocations, bindings, constants, image: &[] };
-        let kernel = Kernel { function, shape, _module: module, _object: code.object.clone() };
-        let kernel = Arc::new(kernel);
-        let evicted = self.cache.lock().push(code.object.clone(), kernel.clone());
-        // Unloading may wait for the device, so the lock must be free.
-        drop(evicted);
-        Ok(kernel)
+        Ok(Self { function, shape, _module: module, _object: code.object.clone() })
     }
 }
 

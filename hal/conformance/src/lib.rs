@@ -3,6 +3,7 @@
 //! It reaches a device only through the HAL's traits. A driver's tests name a function that makes a [`Subject`], and
 //! [`conformance_tests!`] declares the rest.
 
+pub mod asynchrony;
 pub mod command_buffers;
 pub mod executables;
 mod gpu_kernels;
