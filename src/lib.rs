@@ -11,8 +11,12 @@ use ferrule_pjrt::{ffi, tensorflow};
 use pjrt_sys::ffi::XLA_FFI_TypeInfo;
 
 /// In order of preference.
-static DRIVERS: &[&dyn Driver] =
-    &[&ferrule_cuda::CudaDriver, &ferrule_rocm::RocmDriver, &ferrule_cpu::CpuDriver];
+static DRIVERS: &[&dyn Driver] = &[
+    &ferrule_cuda::CudaDriver,
+    &ferrule_rocm::RocmDriver,
+    &ferrule_vulkan::VulkanDriver,
+    &ferrule_cpu::CpuDriver,
+];
 
 /// The `PJRT_Api`.
 #[unsafe(no_mangle)]

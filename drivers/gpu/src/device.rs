@@ -14,7 +14,7 @@ use ferrule_program::DeviceTarget;
 use crate::job::{self, Queue};
 use crate::semaphore::{GpuSemaphore, QueueId};
 use crate::walk::GpuCommandBuffer;
-use crate::{Backend, threads};
+use crate::{Backend, process, threads};
 
 pub struct GpuDevice<B> {
     description: String,
@@ -30,7 +30,7 @@ impl<B: Backend> GpuDevice<B> {
         memory: Arc<MemoryPool>,
     ) -> Arc<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        fork::watch();
+        process::watch();
         let id = QueueId(OPENED.fetch_add(1, Ordering::Relaxed));
         let queue = Queue { id, threads: Arc::default(), memory, backend: Arc::new(backend) };
         Arc::new(Self { description, target, queue: Arc::new(queue) })
@@ -38,6 +38,10 @@ impl<B: Backend> GpuDevice<B> {
 
     pub fn backend(&self) -> &B {
         &self.queue.backend
+    }
+
+    fn permit(&self) -> Result<process::Permit> {
+        self.backend().health().and(process::permit())
     }
 }
 
@@ -67,13 +71,13 @@ impl<B: Backend> hal::Device for GpuDevice<B> {
     }
 
     unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()> {
-        self.health()?;
+        let _permit = self.permit()?;
         // SAFETY: the caller's promise.
         if data.is_empty() { Ok(()) } else { unsafe { self.backend().write(to, data) } }
     }
 
     unsafe fn read(&self, from: u64, data: &mut [u8]) -> Result<()> {
-        self.health()?;
+        let _permit = self.permit()?;
         // SAFETY: the caller's promise.
         if data.is_empty() { Ok(()) } else { unsafe { self.backend().read(from, data, None) } }
     }
@@ -103,12 +107,12 @@ impl<B: Backend> hal::Device for GpuDevice<B> {
         &self,
         executable: &ferrule_program::Executable,
     ) -> Result<Arc<dyn Executable>> {
-        self.health()?;
+        let _permit = self.permit()?;
         self.backend().load(executable)
     }
 
     fn create_command_buffer(&self, recording: ValidRecording) -> Result<Arc<dyn CommandBuffer>> {
-        self.health()?;
+        let _permit = self.permit()?;
         Ok(Arc::new(GpuCommandBuffer::new(&self.queue.backend, self.memory(), recording)?))
     }
 

@@ -13,7 +13,7 @@ use ferrule_program::{FloatMode, Slot};
 use crate::batch::Straight;
 use crate::lower::{Lowering, Step};
 use crate::workers::HostWorkers;
-use crate::{Backend, activity, threads};
+use crate::{Backend, activity, process, threads};
 
 /// A long loop runs at most this many batches ahead of the device.
 const BATCHES_AHEAD: usize = 8;
@@ -64,6 +64,7 @@ impl<B: Backend> GpuCommandBuffer<B> {
             marks: VecDeque::new(),
             context,
             await_earlier,
+            permit: Some(process::permit()?),
         };
         let walked = catch_panic(|| walker.walk(&self.steps)).map(|()| all_enqueued());
         // Even after an error, the memory is in use until the queue has passed this run.
@@ -77,7 +78,6 @@ impl<B: Backend> CommandBuffer for GpuCommandBuffer<B> {
     }
 
     unsafe fn run_now(&self, bindings: &[Span]) -> Result<()> {
-        ferrule_hal::fork::check()?;
         // SAFETY: the caller's promise.
         unsafe { self.run(bindings, &(), &|| Ok(()), || ()) }
     }
@@ -92,6 +92,8 @@ struct Walker<'a, B: Backend> {
     marks: VecDeque<B::Mark>,
     context: &'a dyn Any,
     await_earlier: &'a dyn Fn() -> Result<()>,
+    /// Given up while a host function runs, which may never return.
+    permit: Option<process::Permit>,
 }
 
 impl<B: Backend> Walker<'_, B> {
@@ -125,6 +127,7 @@ impl<B: Backend> Walker<'_, B> {
 
     fn enqueue(&mut self, straight: &Straight<B>) -> Result<()> {
         if let Some(batch) = &straight.batch {
+            process::check()?;
             if self.marks.len() > BATCHES_AHEAD {
                 self.marks.pop_front().iter().try_for_each(|mark| self.backend.wait(mark))?;
             }
@@ -177,6 +180,7 @@ impl<B: Backend> Walker<'_, B> {
             copies.push(copy);
         }
         self.drain()?;
+        self.permit = None;
 
         let arguments: Vec<_> = copies.iter_mut().map(|copy| copy.as_mut_ptr()).collect();
         let mode = match kind {
@@ -189,6 +193,7 @@ impl<B: Backend> Walker<'_, B> {
         // SAFETY: the arguments stand for the memory of the command's slots.
         unsafe { function.call(&arguments, &HostWorkers::FOR_KERNELS, self.context) }?;
         drop(mode);
+        self.permit = Some(process::permit()?);
 
         for (index, (&slot, copy)) in slots.iter().zip(&copies).enumerate() {
             if function.access(index) != Access::Read && !copy.is_empty() {
