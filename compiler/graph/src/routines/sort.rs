@@ -1,26 +1,63 @@
 //! Stable sorts along the second axis.
 
 use crate::expand::formula::Expr;
+use crate::literal::encode_number;
 use crate::{Comparison, ElementType, Elementwise};
 
 /// Up to this many of the least keys are found one at a time, by a reduction each.
 const FEW: usize = 32;
+/// A workgroup can keep a line this long in its shared memory through all the passes.
+const BLOCK: usize = 1024;
 
 pub(super) fn sort(x: Expr) -> Expr {
-    let [sorted] = Expr::repeat(merges(x), [x], [], |pass, [x], []| [x.take(1, merge(x, pass))]);
-    sorted
+    sorted([x], x.extent(1))[0]
 }
 
 pub(super) fn argsort(keys: Expr, keep: usize) -> Expr {
     if keep <= FEW.min(2 * merges(keys)) && keys.element() == ElementType::U32 {
-        return select_least(keys, keep);
+        // Keys with their indices below them are all different.
+        let entries = (keys.to(ElementType::U64) << 32) | keys.index(1).to(ElementType::U64);
+        return least(entries, keep).to(ElementType::I32);
     }
-    let [_, indices] =
-        Expr::repeat(merges(keys), [keys, keys.index(1)], [], |pass, carried, []| {
-            let sources = merge(carried[0], pass);
-            carried.map(|x| x.take(1, sources))
-        });
-    indices.slice(1, 0, keep)
+    sorted([keys, keys.index(1)], keep)[1]
+}
+
+/// The first `keep` of each operand, in the order of the first.
+fn sorted<const N: usize>(operands: [Expr; N], keep: usize) -> [Expr; N] {
+    let (lines, length) = (operands[0].extent(0), operands[0].extent(1));
+    if length <= BLOCK {
+        return merge_passes(operands, 0).map(|x| x.slice(1, 0, keep));
+    }
+    let blocks = merge_passes(operands.map(|x| in_blocks(x, BLOCK)), 0);
+    if keep <= BLOCK / 4 {
+        return sorted(blocks.map(|x| in_lines(x.slice(1, 0, keep), lines)), keep);
+    }
+    let runs = blocks.map(|x| in_lines(x, lines).slice(1, 0, length));
+    merge_passes(runs, BLOCK.ilog2() as usize).map(|x| x.slice(1, 0, keep))
+}
+
+/// Each line as lines of `block`, the last of them filled up with what sorts last.
+fn in_blocks(x: Expr, block: usize) -> Expr {
+    let (element, lines, length) = (x.element(), x.extent(0), x.extent(1));
+    let last = match element.is_float() {
+        true => encode_number(element, f64::NAN),
+        false => Elementwise::Min.identity(element),
+    };
+    let (last, blocks) = (last.expect("keys are numbers"), length.div_ceil(block));
+    let filling = x.build(|b| b.splat(element, last, &[lines, blocks * block - length]));
+    x.join(filling, 1).reshape(&[lines * blocks, block])
+}
+
+fn in_lines(blocks: Expr, lines: usize) -> Expr {
+    blocks.reshape(&[lines, blocks.extent(0) / lines * blocks.extent(1)])
+}
+
+/// Sorts lines whose runs of `2^done` are in order.
+fn merge_passes<const N: usize>(operands: [Expr; N], done: usize) -> [Expr; N] {
+    Expr::repeat(merges(operands[0]) - done, operands, [], |pass, carried, []| {
+        let sources = merge(carried[0], pass + done as i64);
+        carried.map(|x| x.take(1, sources))
+    })
 }
 
 fn merges(x: Expr) -> usize {
@@ -54,16 +91,18 @@ fn merge<'a>(keys: Expr<'a>, pass: Expr<'a>) -> Expr<'a> {
     (second + rest).unless(is_from_first, first + taken)
 }
 
-/// Keys with their indices below them are all different, so each is the least that exceeds the last.
-fn select_least(keys: Expr, keep: usize) -> Expr {
-    let floor = keys.slice(1, 0, 1).to(ElementType::U64).like(0);
-    let start = [floor, keys.index(1).slice(1, 0, keep)];
-    let [_, indices] = Expr::repeat(keep, start, [keys], |place, [floor, indices], [keys]| {
-        let entries = (keys.to(ElementType::U64) << 32) | keys.index(1).to(ElementType::U64);
-        let least =
-            entries.unless(entries.below(floor.over(entries)), -1).fold(Elementwise::Min, 1);
-        let is_here = indices.index(1).equals(place.over(indices));
-        [least + 1, indices.unless(is_here, least.to(ElementType::I32).over(indices))]
+/// The `keep` least of entries that are all different: each is the least that exceeds the last.
+fn least(entries: Expr, keep: usize) -> Expr {
+    if entries.extent(1) > 4 * BLOCK {
+        let candidates = least(in_blocks(entries, 2 * BLOCK), keep);
+        return least(in_lines(candidates, entries.extent(0)), keep);
+    }
+    let start = [1, keep].map(|count| entries.slice(1, 0, count).like(0));
+    let [_, found] = Expr::repeat(keep, start, [entries], |place, [floor, found], [entries]| {
+        let next = entries.unless(entries.below(floor.over(entries)), -1).fold(Elementwise::Min, 1);
+        let is_here = found.index(1).equals(place.over(found));
+        // Once a block's own entries run out, its filling is found again and again.
+        [next.max(next + 1), found.unless(is_here, next.over(found))]
     });
-    indices
+    found
 }
