@@ -31,6 +31,11 @@ pub trait Family: Copy {
     /// A limit on a kernel's code, in [`Nest::cost`].
     const MOST_CODE: u32;
 
+    /// Whether a kernel is so brief that it may join another with which it shares nothing.
+    fn is_small(tiling: Tiling, _nanoseconds: f64) -> bool {
+        tiling == Tiling::WHOLE
+    }
+
     /// Makes a nest that only moves data fit to run.
     fn copying(self, nest: Nest) -> Task;
 
@@ -113,7 +118,7 @@ impl<F: Family> Stage<F> {
     /// The tiling and the time of the two as one kernel, if that is no slower.
     fn joined(&self, next: &Self, machine: F) -> Option<(Tiling, f64)> {
         let is_related = self.conflicts(next) || !self.reads.is_disjoint(&next.reads);
-        let are_small = self.tiling == Tiling::WHOLE && next.tiling == Tiling::WHOLE;
+        let are_small = [self, next].iter().all(|stage| F::is_small(stage.tiling, stage.time));
         let fits = self.code + next.code <= F::MOST_CODE && self.tasks.len() < MOST_TASKS;
         if self.profiles.is_empty() || !fits || !(is_related || are_small) {
             return None;

@@ -51,7 +51,7 @@ pub fn schedule(
         donor.iter().for_each(|&donor| parameters[donor] = result);
     }
 
-    let mut block = fusion::fuse(graph, &parameters, &results, &mut buffers);
+    let mut block = fusion::fuse(graph, &parameters, &results, &mut buffers, device.gpu.is_some());
     observe("fused", &block);
     let code = &device.executable_targets[0];
     let scratch_limit = if let Some(limits) = device.gpu {

@@ -29,19 +29,25 @@ impl Fuser<'_> {
     }
 
     fn task(&mut self, op: &Op, operands: Vec<Buffer>, results: Vec<Buffer>) -> Task {
-        let buffers = &mut *self.buffers;
+        let (buffers, is_for_gpu) = (&mut *self.buffers, self.is_for_gpu);
         match op {
-            Op::Repeat { count, body } => {
-                Task::Repeat { count: *count, body: fuse(body, &operands, &results, buffers) }
-            }
+            Op::Repeat { count, body } => Task::Repeat {
+                count: *count,
+                body: fuse(body, &operands, &results, buffers, is_for_gpu),
+            },
             Op::While { condition, body } => {
                 let predicate = buffers.temporary(1);
-                let condition = fuse(condition, &operands, &[predicate], buffers);
-                Task::While { condition, predicate, body: fuse(body, &operands, &results, buffers) }
+                let condition = fuse(condition, &operands, &[predicate], buffers, is_for_gpu);
+                Task::While {
+                    condition,
+                    predicate,
+                    body: fuse(body, &operands, &results, buffers, is_for_gpu),
+                }
             }
             Op::Case(branches) => {
-                let branches =
-                    branches.iter().map(|branch| fuse(branch, &operands[1..], &results, buffers));
+                let branches = branches
+                    .iter()
+                    .map(|branch| fuse(branch, &operands[1..], &results, buffers, is_for_gpu));
                 Task::Case { index: operands[0], branches: branches.collect() }
             }
             Op::Routine(routine) => Task::Routine { routine: routine.clone(), operands, results },

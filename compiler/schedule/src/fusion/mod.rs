@@ -26,10 +26,12 @@ pub fn fuse(
     parameters: &[Buffer],
     destinations: &[Buffer],
     buffers: &mut Buffers,
+    is_for_gpu: bool,
 ) -> Block {
     let mut fuser = Fuser {
         graph,
         buffers,
+        is_for_gpu,
         policy: Policy::new(graph),
         requests: vec![SmallVec::new(); graph.value_count()],
         stored: vec![None; graph.value_count()],
@@ -75,6 +77,7 @@ struct Request {
 struct Fuser<'a> {
     graph: &'a Graph,
     buffers: &'a mut Buffers,
+    is_for_gpu: bool,
     policy: Policy,
     requests: Vec<SmallVec<[Request; 2]>>,
     stored: Vec<Option<Buffer>>,

@@ -17,6 +17,9 @@ const NEST_BUDGET: u32 = 600;
 const SMALL: usize = 4096;
 /// An inner loop this long hides what is computed once outside it.
 const LONG_LOOP: f64 = 128.0;
+/// On a GPU, a launch is worth this many more instructions written, and this many more run.
+const LAUNCH_CODE: f64 = 64.0;
+const LAUNCH_WORK: f64 = 2e7;
 
 /// Arithmetic on counters is always inlined up to this depth, since it folds into one index.
 const DEEPEST_INDEX: u8 = 12;
@@ -149,7 +152,31 @@ impl Fuser<'_> {
             .max(requests.len() as f64 / 4.0)
             - 1.0;
         let fits = requests.iter().all(|request| self.asking(request).cost < NEST_BUDGET);
-        fits && repeats * extra_cost.max(0.5) <= ROUND_TRIP
+        fits && (repeats * extra_cost.max(0.5) <= ROUND_TRIP
+            || self.is_for_gpu && self.saves_a_launch(node, requests, extra_cost, evaluations))
+    }
+
+    /// Whether a GPU should compute a value again, though a processor would store it.
+    fn saves_a_launch(
+        &self,
+        node: &Node,
+        requests: &[Request],
+        extra_cost: f64,
+        evaluations: f64,
+    ) -> bool {
+        let is_factor = |request: &Request| {
+            let draft = self.asking(request);
+            draft.purpose == Purpose::Exclusive && draft.nest.fold.is_some()
+        };
+        let bytes = |value| self.graph.ty(value).element.bytes();
+        let only_fetches = match node.op {
+            Op::Elementwise(Elementwise::Convert(to)) => bytes(node.operands[0]) < to.bytes(),
+            _ => matches!(node.op, Op::Pad(_)),
+        };
+        // A product evaluates its factors once for a whole tile.
+        only_fetches && requests.iter().all(is_factor)
+            || extra_cost * requests.len() as f64 <= LAUNCH_CODE
+                && extra_cost * evaluations <= LAUNCH_WORK
     }
 
     /// Whether a conversion only widens the factors of contractions, whose schedules would rather

@@ -38,6 +38,10 @@ impl Family for Machine {
     type Profile = Profile;
     const MOST_CODE: u32 = 1200;
 
+    fn is_small(_: Tiling, nanoseconds: f64) -> bool {
+        nanoseconds < 2.5 * Self::LAUNCH
+    }
+
     fn copying(self, nest: Nest) -> Task {
         Task::Nest(nest)
     }

@@ -57,7 +57,7 @@ impl Tile {
                 && depth * self.0[0].max(self.0[1]) * bytes <= 32 * invocations
                 && 2 * self.staged_bytes(depth, bytes) <= machine.shared_bytes
         };
-        [32, 16].into_iter().find(fits).unwrap_or(8)
+        [64, 32, 16].into_iter().find(fits).unwrap_or(8)
     }
 
     fn staged_bytes(self, depth: usize, bytes: usize) -> usize {

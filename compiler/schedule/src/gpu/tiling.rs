@@ -47,7 +47,7 @@ impl Demand {
             resident.min((Machine::RESIDENT_BYTES / self.resident_bytes).floor().max(2.0));
         let limits = [
             (in_a_unit / resident).max(1.0) * (400.0 + self.latency),
-            in_a_unit * (self.busy + self.invocations as f64 / 32.0),
+            in_a_unit * (self.busy + 8.0 + self.invocations as f64 / 32.0),
             in_a_unit * self.tile_bytes / Machine::PEAK_BANDWIDTH,
             self.all_bytes / (machine.units as f64 * Machine::BANDWIDTH),
         ];

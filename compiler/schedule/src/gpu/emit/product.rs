@@ -52,9 +52,10 @@ impl Points<'_, '_> {
         let (machine, invocations) = (self.kernel.machine, self.kernel.invocations);
         let place = self.kernel.workgroup.unravel(&product.grid(nest, tile));
         self.go_to(&product.batch, &place[0], 1);
-        let units = Units::new(fold, tile, invocations, machine);
-        let scalar = units.map_or(register_scalar(product.element), |units| units.scalar);
         let steps = points(nest, &product.depth);
+        let units = Units::new(fold, tile, steps, invocations, machine);
+        let scalar = units.map_or(register_scalar(product.element), |units| units.scalar);
+
         let depth = match units {
             Some(units) => units.depth,
             None => tile.depth(steps, shared_width(product.element), invocations, machine),

@@ -24,7 +24,13 @@ pub(super) struct Units {
 }
 
 impl Units {
-    pub fn new(fold: &Fold, tile: Tile, invocations: usize, machine: Machine) -> Option<Self> {
+    pub fn new(
+        fold: &Fold,
+        tile: Tile,
+        steps: usize,
+        invocations: usize,
+        machine: Machine,
+    ) -> Option<Self> {
         let (scalar, shape) = machine.factor_scalar(fold).zip(machine.tile)?;
         let count = invocations / machine.subgroup;
         let columns = count.div_ceil(2).min(tile.0[1] / shape[1]).max(1);
@@ -32,7 +38,7 @@ impl Units {
         let divides = |side: usize| tile.0[side].is_multiple_of(subgroups[side] * shape[side]);
         let bytes =
             if machine.has_packed_shared || scalar == Scalar::F16 { scalar.bits() / 8 } else { 4 };
-        let depth = (64 / bytes).max(shape[2]);
+        let depth = tile.depth(steps, bytes, invocations, machine).max(shape[2]);
         let staged = (tile.0[0] + tile.0[1]) * depth * bytes + (tile.0[0] + depth) * PADDING_BYTES;
         let units = Self { scalar, depth, shape, subgroups };
         let fits = staged + 4 * units.sum_rows() * sum_stride(tile) <= machine.shared_bytes;
