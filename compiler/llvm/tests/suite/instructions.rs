@@ -62,7 +62,7 @@ fn edge_cases(scalar: Scalar) -> Vec<u64> {
 
 #[test]
 fn lanewise_instructions_agree_with_folding() {
-    for (host, lanes) in Host::all().iter().zip([64, 1, 16]) {
+    for (host, lanes) in Host::all().iter().zip([64, 1, 16, 1, 4, 1, 2, 1, 1, 2]) {
         for scalar in INTEGERS.into_iter().chain(FLOATS) {
             let cases = edge_cases(scalar);
             let pairs = cases.iter().flat_map(|&x| cases.iter().map(move |&y| (x, y)));
@@ -78,7 +78,7 @@ fn lanewise_instructions_agree_with_folding() {
                     let is_nan = |x| b.constant_float(x).is_some_and(f64::is_nan);
                     assert!(
                         actual == folded || is_nan(actual) && is_nan(folded),
-                        "{name} {bits:x?}"
+                        "{name} {bits:x?} on {host}"
                     );
                 }
             });
@@ -90,7 +90,7 @@ fn lanewise_instructions_agree_with_folding() {
 fn halves_round_to_even_and_widen_exactly() {
     let numbers = [1.0, 1.0 + 0.5f32.powi(11), 1.0 + 3.0 * 0.5f32.powi(11), 65520.0, -6e-8];
     let column = [numbers.map(|number| number.to_bits().into()).to_vec()];
-    for (host, lanes) in Host::all().iter().zip([64, 1, 2]) {
+    for (host, lanes) in Host::all().iter().zip([64, 1, 2].into_iter().cycle()) {
         let ty = Scalar::F32.lanes(lanes);
         let halves = host.map(ty, &column, formula_of(|x| x[0].to(Scalar::F16)));
         assert_eq!(halves, [0x3c00, 0x3c00, 0x3c02, 0x7c00, 0x8001]);

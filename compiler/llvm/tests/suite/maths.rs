@@ -119,7 +119,8 @@ fn error_in_last_places(scalar: Scalar, actual: f64, exact: f64) -> f64 {
 fn functions_are_within_their_bounds() {
     let mut faults = Vec::new();
     for scalar in FLOATS {
-        for (host, (lanes, count)) in Host::all().iter().zip([(32, 20_000), (1, 1000), (8, 5000)]) {
+        let samples = [(32, 20_000), (1, 1000), (8, 5000)].into_iter().chain([(1, 1000); 7]);
+        for (host, (lanes, count)) in Host::all().iter().zip(samples) {
             let rows = arguments(scalar, count);
             for function in &FUNCTIONS {
                 let results = evaluate(host, function, scalar, lanes, &rows);
@@ -128,8 +129,9 @@ fn functions_are_within_their_bounds() {
                 });
                 let (error, x, y, actual) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
                 let name = function.name;
-                let report =
-                    format!("{scalar}x{lanes} {name}({x:e}, {y:e}) = {actual:e}: {error:.2} ULP");
+                let report = format!(
+                    "{host}: {scalar}x{lanes} {name}({x:e}, {y:e}) = {actual:e}: {error:.2} ULP"
+                );
                 println!("{report}");
                 faults.extend((error > function.bound).then_some(report));
             }

@@ -34,7 +34,7 @@ fn check(name: &str, kernel: &Kernel) {
 }
 
 fn check_formula(name: &str, ty: Type, formula: impl Formula) {
-    check(name, &map_kernel(ty, 2, formula).0);
+    check(name, &map_kernel(0, ty, 2, formula).0);
 }
 
 #[test]
