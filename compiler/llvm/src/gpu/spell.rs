@@ -10,7 +10,9 @@ use llvm_sys::LLVMOpcode::*;
 use crate::function::{Function, Operand};
 
 /// What a kernel for AMD would be handed unless it declined.
-const DECLINED_INPUTS: [&str; 15] = [
+const DECLINED_INPUTS: [&str; 17] = [
+    "cluster-id-y",
+    "cluster-id-z",
     "completion-action",
     "default-queue",
     "dispatch-id",

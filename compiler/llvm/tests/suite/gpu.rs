@@ -2,7 +2,7 @@
 
 use ferrule_kernel::{Binary, Builder, Cast, Kernel, Predicate, Scalar, Value};
 use ferrule_llvm::{Effort, compile};
-use ferrule_program::{GpuArchitecture, GpuFlag};
+use ferrule_program::{Format, GpuArchitecture, GpuFlag};
 
 use crate::host::{pack, unpack};
 use crate::interpreted::{GPUS, run, try_run};
@@ -213,7 +213,9 @@ fn the_interpreters_catch_faulty_kernels() {
         (for_some("%x:i32 = subgroup_shuffle_xor %i %n\nstore %p %x"), "only some"),
     ];
     for gpu in GPUS {
-        for (kernel, expected) in &cases {
+        // AMD's GPUs allow a vector access at any address.
+        let applies = |case: &&(_, &str)| gpu.format() == Format::Ptx || case.1 != "not aligned";
+        for (kernel, expected) in cases.iter().filter(applies) {
             let fault =
                 try_run(gpu, kernel, 1, &mut [vec![0; 512], vec![0; 512]], &[]).unwrap_err();
             assert!(fault.to_string().contains(expected), "{gpu}: {fault}");

@@ -6,9 +6,9 @@ use ferrule_llvm::Effort;
 use ferrule_program::{GpuArchitecture, LaunchObject};
 
 /// One of each family of instructions.
-pub const GPUS: [GpuArchitecture; 3] = {
+pub const GPUS: [GpuArchitecture; 7] = {
     use GpuArchitecture::*;
-    [Sm75, Sm80, Sm90]
+    [Sm75, Sm80, Sm90, Gfx90a, Gfx942, Gfx1100, Gfx1200]
 };
 
 /// Neighbours lie 4 GiB apart, and each straddles such a boundary, which tries carries.

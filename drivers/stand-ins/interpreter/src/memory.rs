@@ -18,8 +18,8 @@ pub unsafe trait Memory {
 }
 
 /// No device allocates this high.
-pub(crate) const DATA_ADDRESS: u64 = 0xfffe_0000_0000_0000;
-pub(crate) const PARAMETERS_ADDRESS: u64 = 0xffff_0000_0000_0000;
+pub(crate) const DATA_ADDRESS: u64 = 0xffff_8000_0000_0000;
+pub(crate) const PARAMETERS_ADDRESS: u64 = 0xffff_c000_0000_0000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Space {
@@ -31,7 +31,7 @@ pub(crate) struct Global<'a> {
     memory: &'a dyn Memory,
     data: &'a [u8],
     parameters: Vec<u8>,
-    /// Those used so far, the latest first.
+    /// Those used so far.
     known: Vec<Allocation>,
     latest: Allocation,
 }
