@@ -70,7 +70,7 @@ fn allocate(shape: Shape, place: Place, contents: Result<()>) -> Result<*mut PJR
     Ok(Buffer::give(tensor, shape, place))
 }
 
-fn copy(buffer: &Buffer, place: Place) -> Result<*mut PJRT_Buffer> {
+pub fn copy(buffer: &Buffer, place: Place) -> Result<*mut PJRT_Buffer> {
     let tensor = buffer.tensor.copy_to(&place.device.runtime)?;
     Ok(Buffer::give(tensor, buffer.shape.clone(), place))
 }
