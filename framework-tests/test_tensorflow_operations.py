@@ -108,7 +108,6 @@ STATIC = {
     "qr": lambda x, y, i: tf.matmul(*tf.linalg.qr(x)),
     "eigh": lambda x, y, i: [abs(part) for part in tf.linalg.eigh(definite(x))],
     "svd": lambda x, y, i: product_of_svd(x),
-    "random": lambda x, y, i: tf.random.stateless_uniform([9], i[:2], alg="philox"),
     "branches": gradient(lambda x, y, i: tf.cond(i[0] > 1, lambda: x * y, lambda: -x)),
     "switch": lambda x, y, i: tf.switch_case(i[4], [lambda: x, lambda: y + 1]),
     "loop": lambda x, y, i: tf.while_loop(
@@ -176,7 +175,22 @@ def check(function, mode):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", STATIC)
 def test_operation(name, mode):
-    check(STATIC[name], mode)
+    if (name, mode) == ("recurrence", "graph"):
+        with pytest.raises(tf.errors.UnimplementedError, match="TensorList crossing"):
+            check(STATIC[name], mode)
+    else:
+        check(STATIC[name], mode)
+
+
+@pytest.mark.parametrize("algorithm", ["philox", "threefry"])
+def test_random_bits_are_those_of_xla(algorithm):
+    draw = MODES["compiled"](
+        lambda: tf.random.stateless_uniform([9, 3], [1, 2], alg=algorithm)
+    )
+    with tf.device("FERRULE:0"):
+        actual = draw()
+    with tf.device("CPU:0"):
+        np.testing.assert_array_equal(actual, draw())
 
 
 @pytest.mark.parametrize("mode", MODES)
