@@ -50,9 +50,10 @@ pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
 }
 
 impl<'m> Site<'_, 'm> {
-    /// A custom call's named attributes, from either of the places that clients put them in.
+    /// A custom call's named attributes, from any of the places that clients put them in.
     pub fn configuration(&self) -> Result<Attributes<'m>> {
-        let added = self.attributes.find("mhlo.backend_config");
+        let added =
+            self.attributes.find("mhlo.backend_config").or(self.attributes.find("mhlo.attributes"));
         match added.map_or_else(|| self.attribute("backend_config"), Ok)?.decode()? {
             Decoded::Dictionary(entries) => Ok(entries),
             _ => Ok(Attributes::default()),

@@ -1,6 +1,6 @@
 //! The custom calls that stand for routines, whose only settings are flags.
 
-use ferrule_graph::{Builder, TensorType, Value};
+use ferrule_graph::{Builder, Elementwise, TensorType, Value};
 use ferrule_program::MatrixOp;
 
 use super::{elementwise, linalg, sort};
@@ -42,8 +42,10 @@ pub(crate) fn lowering(target: &str) -> Option<Lowering> {
     Some(match target {
         "TopK" | "mhlo.topk" | "chlo.top_k" => |call| {
             let ([x], kept) = (call.operands()?, call.first_result()?.shape);
-            sort::top_k(call.b, x, kept.last().copied().unwrap_or(0), true)
+            let greatest = (call.flag)("largest").unwrap_or(true);
+            sort::top_k(call.b, x, kept.last().copied().unwrap_or(0), greatest)
         },
+        "mhlo.erf" => |call| Ok(vec![elementwise::apply(call.b, Elementwise::Erf, call.operands)?]),
         "ferrule.threefry2x32" => |call| {
             let words = call.operands()?;
             elementwise::threefry(call.b, words)

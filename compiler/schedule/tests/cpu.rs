@@ -14,7 +14,12 @@ fn plan_with(text: &str, concurrency: usize, donor: Option<usize>) -> Plan {
     let ports = |types: &[_]| types.iter().cloned().map(From::from).collect();
     let (parameters, results) =
         (ports(graph.parameter_types()), ports(&graph.types(&graph.results)));
-    let signature = Signature { parameters, results, donors: vec![donor; graph.results.len()] };
+    let signature = Signature {
+        parameters,
+        results,
+        donors: vec![donor; graph.results.len()],
+        ..Signature::default()
+    };
     let target = |features: &str| ExecutableTarget {
         backend: Backend::Llvm,
         format: Format::ElfX86_64,
