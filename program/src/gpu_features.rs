@@ -59,7 +59,7 @@ pub struct GpuFeatures {
     /// just this size.
     pub subgroup_size: Option<usize>,
     /// Named `tile-16x8x16`. The M, N and K of a subgroup's cooperative matrices that add a product
-    /// of `f16`s to `f32`s. Comes with `Float16` and a subgroup size.
+    /// of `f16`s to `f32`s. Comes with `shaderFloat16` and a subgroup size.
     pub tile: Option<[usize; 3]>,
 }
 

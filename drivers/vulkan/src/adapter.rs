@@ -33,6 +33,7 @@ pub struct Adapter {
     /// Whether pipelines must ask for their subgroup size.
     pub has_several_subgroup_sizes: bool,
     pub largest_allocation: u64,
+    pub largest_buffer: u64,
     limits: GpuLimits,
     units: usize,
 }
@@ -43,6 +44,7 @@ struct Properties {
     v11: vk::PhysicalDeviceVulkan11Properties<'static>,
     v12: vk::PhysicalDeviceVulkan12Properties<'static>,
     subgroups: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
+    maintenance: vk::PhysicalDeviceMaintenance4Properties<'static>,
     nvidia: vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV<'static>,
     amd: vk::PhysicalDeviceShaderCoreProperties2AMD<'static>,
 }
@@ -73,7 +75,8 @@ impl Adapter {
         let properties = Properties::of(&instance.raw, raw, core, has);
         let flags = properties.flags(&lacks);
         let subgroup_size = properties.subgroup_size().filter(|_| !lacks.contains(&Use::Subgroups));
-        let has_tiles = !lacks.contains(&Use::Tiles) && flags.contains(&GpuFlag::Float16);
+        let has_tiles =
+            [Use::Tiles, Use::Flag(GpuFlag::Float16)].iter().all(|it| !lacks.contains(it));
         let tile = subgroup_size.filter(|_| has_tiles).and_then(|_| largest_tile(instance, raw));
         let Properties { v11, v12, subgroups, .. } = &properties;
         Ok(Self {
@@ -84,6 +87,10 @@ impl Adapter {
             features: GpuFeatures { flags, subgroup_size, tile },
             has_several_subgroup_sizes: subgroups.min_subgroup_size < subgroups.max_subgroup_size,
             largest_allocation: v11.max_memory_allocation_size,
+            largest_buffer: match properties.maintenance.max_buffer_size {
+                0 => v11.max_memory_allocation_size,
+                stated => stated,
+            },
             limits: properties.limits(subgroup_size),
             units: properties.units(),
         })
@@ -148,8 +155,9 @@ impl Properties {
         has_extension: impl Fn(&CStr) -> bool,
     ) -> Self {
         let mut all = Self { core, ..Self::default() };
-        let optional: [(_, &mut dyn vk::ExtendsPhysicalDeviceProperties2); 3] = [
+        let optional: [(_, &mut dyn vk::ExtendsPhysicalDeviceProperties2); 4] = [
             (ext::subgroup_size_control::NAME, &mut all.subgroups),
+            (khr::maintenance4::NAME, &mut all.maintenance),
             (nv::shader_sm_builtins::NAME, &mut all.nvidia),
             (amd::shader_core_properties2::NAME, &mut all.amd),
         ];

@@ -27,7 +27,7 @@ impl VulkanBackend {
         Ok(Self {
             queues: Queues::new(&context, heaps.clone())?,
             loader: Loader::new(&context, adapter)?,
-            batch_pool: CommandPool::new(&context, context.families[0])?,
+            batch_pool: CommandPool::new(&context, context.compute.family)?,
             heaps,
             context,
         })

@@ -12,9 +12,10 @@ use ferrule_gpu::{Launch, Work};
 use ferrule_hal::{Error, Result};
 use parking_lot::Mutex;
 
+use crate::buffer::Buffer;
 use crate::commands::{CommandPool, Commands, Encoder};
 use crate::context::Context;
-use crate::memory::{Buffer, Heaps, Place};
+use crate::memory::{Heaps, Place};
 use crate::pipeline::{Pipeline, VulkanExecutable};
 use crate::transfer::Queues;
 

@@ -35,7 +35,7 @@ impl CommandPool {
         // SAFETY: the device has a queue of the family.
         let raw = context.check(unsafe { context.device.create_command_pool(&info, None) })?;
         let mut stages = (Stage::TRANSFER, Access::TRANSFER_READ | Access::TRANSFER_WRITE);
-        if family == context.families[0] {
+        if family == context.compute.family {
             stages.0 |= Stage::COMPUTE_SHADER;
             stages.1 |= Access::SHADER_READ | Access::SHADER_WRITE;
         }

@@ -5,19 +5,31 @@ use std::sync::{Arc, OnceLock};
 use ash::prelude::VkResult;
 use ash::vk;
 use ferrule_hal::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 
 use crate::adapter::Adapter;
+use crate::features::Use;
 use crate::instance::{instance, unavailable};
 
 pub struct Context {
     pub device: ash::Device,
-    /// The queue family of kernels, and then that of a copy engine if there is one.
-    pub families: Vec<u32>,
+    pub compute: Arc<Engine>,
+    /// The same as `compute`, unless the GPU has a queue that only copies.
+    pub copy: Arc<Engine>,
+    /// One of the two that can bind sparse buffers.
+    pub sparse: Option<Arc<Engine>>,
     lost: OnceLock<Error>,
+}
+
+/// One of the device's own queues.
+pub struct Engine {
+    pub family: u32,
+    pub raw: Mutex<vk::Queue>,
 }
 
 impl Context {
     pub fn new(adapter: &mut Adapter) -> Result<Arc<Self>> {
+        use vk::QueueFlags as Can;
         let instance = &instance()?.raw;
         // SAFETY: the device is the instance's.
         let offered = unsafe { instance.get_physical_device_queue_family_properties(adapter.raw) };
@@ -27,19 +39,17 @@ impl Context {
             };
             offered.iter().position(suits).map(|index| index as u32)
         };
-        use vk::QueueFlags as Can;
         // On a queue without graphics, long kernels do not hold up the display.
         let compute = family(Can::COMPUTE, Can::GRAPHICS).or(family(Can::COMPUTE, Can::empty()));
         let compute =
             compute.ok_or_else(|| unavailable(format!("{} cannot compute", adapter.name)))?;
         let others =
             Can::COMPUTE | Can::VIDEO_DECODE_KHR | Can::VIDEO_ENCODE_KHR | Can::OPTICAL_FLOW_NV;
-        let families: Vec<u32> =
-            [compute].into_iter().chain(family(Can::TRANSFER, others)).collect();
+        let copy = family(Can::TRANSFER, others);
 
         let queue = vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0]);
-        let queues: Vec<_> =
-            families.iter().map(|&index| queue.queue_family_index(index)).collect();
+        let families = [compute].into_iter().chain(copy);
+        let queues: Vec<_> = families.map(|family| queue.queue_family_index(family)).collect();
         let mut features = adapter.offered.keep_used();
         let extensions: Vec<_> = features.extensions.iter().map(|name| name.as_ptr()).collect();
         let mut chain = features.chain();
@@ -50,7 +60,20 @@ impl Context {
         // SAFETY: the device offers all that is asked for.
         let device = unsafe { instance.create_device(adapter.raw, &info, None) }
             .map_err(|why| unavailable(format!("{} cannot be opened: {why:?}", adapter.name)))?;
-        Ok(Arc::new(Self { device, families, lost: OnceLock::new() }))
+
+        let engine = |family| {
+            // SAFETY: the device was made with a queue of the family.
+            let raw = unsafe { device.get_device_queue(family, 0) };
+            Arc::new(Engine { family, raw: Mutex::new(raw) })
+        };
+        let compute = engine(compute);
+        let copy = copy.map_or_else(|| compute.clone(), engine);
+        let binds = |engine: &&Arc<Engine>| {
+            offered[engine.family as usize].queue_flags.contains(Can::SPARSE_BINDING)
+        };
+        let has_sparse = !adapter.offered.lacks().contains(&Use::SparseBuffers);
+        let sparse = [&copy, &compute].into_iter().find(binds).filter(|_| has_sparse).cloned();
+        Ok(Arc::new(Self { device, compute, copy, sparse, lost: OnceLock::new() }))
     }
 
     pub fn health(&self) -> Result<()> {

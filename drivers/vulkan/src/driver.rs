@@ -56,7 +56,6 @@ fn open(mut adapter: Adapter, disabled: &Disabled, is_portable: bool) -> Result<
     let software = if adapter.is_hardware() { "" } else { ", in software" };
     let description =
         format!("{}{software}; {} MiB; {features}", adapter.name, heaps.capacity >> 20);
-    tracing::debug!(description, is_mapped = heaps.is_mapped(), "opened a Vulkan device");
     let memory = MemoryPool::new(DeviceMemory(heaps.clone()), heaps.capacity);
     Ok(GpuDevice::new(VulkanBackend::new(context, heaps, &adapter)?, description, target, memory))
 }
@@ -135,7 +134,7 @@ impl Disabled {
         let features = &mut adapter.features;
         features.flags.retain(|flag| !self.flags.contains(flag));
         features.subgroup_size.take_if(|_| self.subgroups);
-        if self.tiles || self.subgroups || !features.has(GpuFlag::Float16) {
+        if self.tiles || self.subgroups || self.flags.contains(&GpuFlag::Float16) {
             features.tile = None;
         }
     }

@@ -50,6 +50,7 @@ pub enum Use {
     Subgroups,
     Tiles,
     Fma64,
+    SparseBuffers,
 }
 
 impl Features {
@@ -119,6 +120,7 @@ impl Features {
             (Use::Flag(Int64Atomics), &mut self.v12.shader_buffer_int64_atomics),
             (Use::Flag(Float32AtomicAdd), &mut self.atomics.shader_buffer_float32_atomic_add),
             (Use::Flag(ExactFma), &mut self.fma.float32),
+            (Use::SparseBuffers, &mut self.core.sparse_binding),
             (Use::Fma64, &mut self.fma.float64),
             (Use::Subgroups, &mut self.subgroups.subgroup_size_control),
             (Use::Subgroups, &mut self.subgroups.compute_full_subgroups),

@@ -14,6 +14,7 @@
 mod adapter;
 mod backend;
 mod batch;
+mod buffer;
 mod commands;
 mod context;
 mod driver;

@@ -1,4 +1,4 @@
-//! A queue, with a timeline semaphore that counts its submissions.
+//! A line of submissions to an engine, with a timeline semaphore that counts them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use ferrule_hal::Result;
 use parking_lot::Mutex;
 
 use crate::commands::{CommandPool, Commands};
-use crate::context::Context;
+use crate::context::{Context, Engine};
 
 pub struct Queue {
     /// For commands that run once.
@@ -18,66 +18,62 @@ pub struct Queue {
     /// The host has seen the timeline get this far.
     reached: AtomicU64,
     state: Mutex<State>,
+    engine: Arc<Engine>,
     context: Arc<Context>,
 }
 
+#[derive(Default)]
 struct State {
-    raw: vk::Queue,
     submitted: u64,
     /// Each submission's value, and what must live until then.
     pending: VecDeque<(u64, Box<dyn Send>)>,
 }
 
-/// A value on a queue's timeline.
-pub type Point<'a> = (&'a Queue, u64);
-
 impl Queue {
-    pub fn new(context: &Arc<Context>, family: u32) -> Result<Self> {
-        let pool = CommandPool::new(context, family)?;
+    pub fn new(context: &Arc<Context>, engine: &Arc<Engine>) -> Result<Self> {
+        let pool = CommandPool::new(context, engine.family)?;
         let mut kind =
             vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
-        // SAFETY: the device has timeline semaphores, and a queue of the family.
-        let (timeline, raw) = unsafe {
-            let timeline = context.check(context.device.create_semaphore(&info, None))?;
-            (timeline, context.device.get_device_queue(family, 0))
-        };
-        let state = Mutex::new(State { raw, submitted: 0, pending: VecDeque::new() });
-        Ok(Self { pool, timeline, reached: 0.into(), state, context: context.clone() })
+        // SAFETY: the device has timeline semaphores.
+        let timeline = context.check(unsafe { context.device.create_semaphore(&info, None) })?;
+        let (engine, context) = (engine.clone(), context.clone());
+        Ok(Self { pool, timeline, reached: 0.into(), state: Mutex::default(), engine, context })
     }
 
     pub fn reached(&self) -> u64 {
         self.reached.load(Ordering::Acquire)
     }
 
-    /// Gives the value that the timeline takes when the commands have ended, and holds them and
-    /// `used` until then.
+    /// Runs commands once another queue's timeline has a value. Gives the value that this one's
+    /// takes when they have ended, and holds them and `used` until then.
     ///
     /// # Safety
     /// All else that the commands use lives until then.
     pub unsafe fn submit(
         &self,
-        after: Option<Point>,
+        (other, other_value): (&Self, u64),
         commands: Vec<Arc<Commands>>,
         used: impl Send + 'static,
     ) -> Result<u64> {
         let buffers: Vec<_> = commands.iter().map(|commands| commands.raw).collect();
-        let (waits, wait_values) = after.map(|(queue, value)| (queue.timeline, value)).unzip();
-        let stages = after.map(|_| vk::PipelineStageFlags::ALL_COMMANDS);
+        let (waits, wait_values) = ([other.timeline], [other_value]);
+        let stages = [vk::PipelineStageFlags::ALL_COMMANDS];
         let mut state = self.state.lock();
         let (signals, value) = ([self.timeline], [state.submitted + 1]);
         let mut values = vk::TimelineSemaphoreSubmitInfo::default()
-            .wait_semaphore_values(wait_values.as_slice())
+            .wait_semaphore_values(&wait_values)
             .signal_semaphore_values(&value);
         let info = vk::SubmitInfo::default()
-            .wait_semaphores(waits.as_slice())
-            .wait_dst_stage_mask(stages.as_slice())
+            .wait_semaphores(&waits)
+            .wait_dst_stage_mask(&stages)
             .command_buffers(&buffers)
             .signal_semaphores(&signals)
             .push_next(&mut values);
         // SAFETY: the queue is locked; the caller vouches for the rest.
-        let submitted =
-            unsafe { self.context.device.queue_submit(state.raw, &[info], vk::Fence::null()) };
+        let submitted = unsafe {
+            self.context.device.queue_submit(*self.engine.raw.lock(), &[info], vk::Fence::null())
+        };
         self.context.check(submitted)?;
         state.submitted = value[0];
         state.pending.push_back((value[0], Box::new((commands, used))));
@@ -114,8 +110,10 @@ impl Queue {
 
     /// Waits for all that was submitted, as must be done before any semaphore is destroyed.
     pub fn finish(&self) {
-        // SAFETY: the queue is locked.
-        self.context.release(|device| _ = unsafe { device.queue_wait_idle(self.state.lock().raw) });
+        self.context.release(|device| {
+            // SAFETY: the queue is locked.
+            unsafe { device.queue_wait_idle(*self.engine.raw.lock()) }.ok();
+        });
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrule_hal::Result;
 
+use crate::buffer::Buffer;
 use crate::commands::Commands;
 use crate::context::Context;
-use crate::memory::{Buffer, Heaps, Place};
+use crate::memory::{Heaps, Place};
 use crate::queue::Queue;
 
 /// A long transfer goes in chunks, so that the host's copy of one overlaps the device's of another.
@@ -20,22 +21,16 @@ const INLINE_READ_BYTES: usize = 64 << 10;
 
 pub struct Queues {
     pub compute: Queue,
-    copy_engine: Option<Queue>,
-    /// The point on the copy engine's timeline that later kernels must follow.
+    copier: Queue,
+    /// The point on the copier's timeline that later kernels must follow.
     written: AtomicU64,
     heaps: Arc<Heaps>,
 }
 
 impl Queues {
     pub fn new(context: &Arc<Context>, heaps: Arc<Heaps>) -> Result<Self> {
-        let open = |&family| Queue::new(context, family);
-        let (compute, copy_engine) =
-            (open(&context.families[0])?, context.families.get(1).map(open));
-        Ok(Self { compute, copy_engine: copy_engine.transpose()?, written: 0.into(), heaps })
-    }
-
-    fn copier(&self) -> &Queue {
-        self.copy_engine.as_ref().unwrap_or(&self.compute)
+        let compute = Queue::new(context, &context.compute)?;
+        Ok(Self { compute, copier: Queue::new(context, &context.copy)?, written: 0.into(), heaps })
     }
 
     /// Submits to either queue, after what the other is known to have written.
@@ -48,10 +43,10 @@ impl Queues {
         commands: Vec<Arc<Commands>>,
         used: impl Send + 'static,
     ) -> Result<u64> {
-        let after = self.copy_engine.as_ref().map(|engine| match std::ptr::eq(queue, engine) {
+        let after = match std::ptr::eq(queue, &self.copier) {
             true => (&self.compute, self.compute.reached()),
-            false => (engine, self.written.load(Ordering::Acquire)),
-        });
+            false => (&self.copier, self.written.load(Ordering::Acquire)),
+        };
         // SAFETY: the caller's promise.
         unsafe { queue.submit(after, commands, used) }
     }
@@ -70,31 +65,27 @@ impl Queues {
         unsafe { self.submit(queue, vec![commands], (from, to)) }
     }
 
-    fn staging(&self, bytes: usize) -> Result<(Arc<Buffer>, Place)> {
-        let buffer = Arc::new(self.heaps.staging_buffer(bytes)?);
-        Ok((buffer.clone(), Place { buffer, offset: 0 }))
-    }
-
     /// # Safety
     /// As for [`ferrule_gpu::Backend::write`].
     pub unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()> {
         let Place { buffer, offset } = self.heaps.find(to, data.len())?;
-        if self.heaps.is_mapped() {
+        if let Some(start) = buffer.pointer() {
             // SAFETY: the stretch lies in the buffer, and is not in use.
-            unsafe { buffer.pointer().add(offset as usize).copy_from(data.as_ptr(), data.len()) };
+            unsafe { start.add(offset as usize).copy_from(data.as_ptr(), data.len()) };
             return Ok(());
         }
-        let (queue, mut in_flight) = (self.copier(), VecDeque::new());
+        let (queue, mut in_flight) = (&self.copier, VecDeque::new());
         queue.poll()?;
         for (chunk, offset) in data.chunks(CHUNK_BYTES).zip((offset..).step_by(CHUNK_BYTES)) {
             if in_flight.len() == CHUNKS_IN_FLIGHT {
                 in_flight.pop_front().map_or(Ok(()), |oldest| queue.wait(oldest))?;
             }
-            let (staging, from) = self.staging(chunk.len())?;
+            let (staging, staged) = self.heaps.staging_buffer(chunk.len())?;
+            let from = Place { buffer: staging, offset: 0 };
             let to = Place { buffer: buffer.clone(), offset };
             // SAFETY: the staging buffer is new, and both have room for the chunk.
             in_flight.push_back(unsafe {
-                staging.pointer().copy_from(chunk.as_ptr(), chunk.len());
+                staged.copy_from(chunk.as_ptr(), chunk.len());
                 self.copy(queue, from, to, chunk.len())?
             });
         }
@@ -112,34 +103,30 @@ impl Queues {
     pub unsafe fn read(&self, from: u64, data: &mut [u8], after: u64) -> Result<()> {
         let Place { buffer, offset } = self.heaps.find(from, data.len())?;
         let is_inline = after > self.compute.reached() && data.len() <= INLINE_READ_BYTES;
-        if self.heaps.is_mapped() || !is_inline {
+        if buffer.pointer().is_some() || !is_inline {
             self.compute.wait(after)?;
         }
-        if self.heaps.is_mapped() {
+        if let Some(start) = buffer.pointer() {
             // SAFETY: the stretch lies in the buffer, and its writers have ended.
-            unsafe { buffer.pointer().add(offset as usize).copy_to(data.as_mut_ptr(), data.len()) };
+            unsafe { start.add(offset as usize).copy_to(data.as_mut_ptr(), data.len()) };
             return Ok(());
         }
-        let queue = if is_inline { &self.compute } else { self.copier() };
-        let receive = |(end, staging, chunk): (u64, Arc<Buffer>, &mut [u8])| {
+        let queue = if is_inline { &self.compute } else { &self.copier };
+        let receive = |(end, _staging, staged, chunk): (u64, Arc<Buffer>, *mut u8, &mut [u8])| {
             // SAFETY: the staging buffer is as long as the chunk, and the copy into it has ended.
-            queue
-                .wait(end)
-                .map(|()| unsafe { staging.pointer().copy_to(chunk.as_mut_ptr(), chunk.len()) })
+            queue.wait(end).map(|()| unsafe { staged.copy_to(chunk.as_mut_ptr(), chunk.len()) })
         };
         let mut in_flight = VecDeque::new();
         for (chunk, offset) in data.chunks_mut(CHUNK_BYTES).zip((offset..).step_by(CHUNK_BYTES)) {
             if in_flight.len() == CHUNKS_IN_FLIGHT {
                 in_flight.pop_front().map_or(Ok(()), receive)?;
             }
-            let (staging, to) = self.staging(chunk.len())?;
+            let (staging, staged) = self.heaps.staging_buffer(chunk.len())?;
             let from = Place { buffer: buffer.clone(), offset };
+            let to = Place { buffer: staging.clone(), offset: 0 };
             // SAFETY: the staging buffer is new, and both have room for the chunk.
-            in_flight.push_back((
-                unsafe { self.copy(queue, from, to, chunk.len()) }?,
-                staging,
-                chunk,
-            ));
+            let end = unsafe { self.copy(queue, from, to, chunk.len()) }?;
+            in_flight.push_back((end, staging, staged, chunk));
         }
         in_flight.into_iter().try_for_each(receive)
     }
@@ -149,6 +136,6 @@ impl Drop for Queues {
     fn drop(&mut self) {
         // Each may be waiting for the other's semaphore.
         self.compute.finish();
-        self.copier().finish();
+        self.copier.finish();
     }
 }

@@ -31,7 +31,8 @@ impl Kernel {
     ///
     /// - No access has a mask or offsets, and each is aligned to its whole size.
     /// - Vectors are only loaded, stored, made by `Pack`, and taken apart by a `Shuffle` of one pick.
-    /// - There is no `i8` or `i16`. With [`GpuFlag::Float16`], an `f16` is cast and shared.
+    /// - There is no `i8` or `i16`. With [`GpuFlag::Float16`], an `f16` is cast and shared;
+    ///   with tiles, it is shared.
     /// - Booleans are neither compared nor cast. Bits are counted only in an `i32`.
     /// - Floats have no `Max`, `Min`, `Maximum`, `Minimum`, `Mantissa`, `Exponent` or `Scale`, and
     ///   integers no `Rem`, `RotateLeft` or `UnsignedMulHigh`.
@@ -47,9 +48,10 @@ impl Kernel {
             alignments: Alignments::of(self),
             table_places: FxHashMap::default(),
         };
+        let shares_halves = features.has(GpuFlag::Float16) || features.tile.is_some();
         for array in &self.workgroup.shared {
-            let stays = features.has(GpuFlag::PackedShared)
-                || array.scalar == Scalar::F16 && features.has(GpuFlag::Float16);
+            let stays =
+                features.has(GpuFlag::PackedShared) || array.scalar == Scalar::F16 && shares_halves;
             legalizer.b.shared_array(
                 if stays { array.scalar } else { carrier(array.scalar) },
                 array.length,
@@ -74,12 +76,12 @@ impl Kernel {
                 }
                 _ if features.tile.is_none() && has(Scalar::is_tile) => Some(Unsupported::Tiles),
                 &Op::Gpu(GpuOp::TileLoad(array)) if !has(|s| s == Scalar::SumTile) => {
-                    let flag = match self.workgroup.shared[array].scalar {
-                        Scalar::I16 => GpuFlag::TileBfloat16,
-                        Scalar::F32 => GpuFlag::TileTf32,
-                        _ => GpuFlag::Float16,
+                    let has_type = match self.workgroup.shared[array].scalar {
+                        Scalar::I16 => features.has(GpuFlag::TileBfloat16),
+                        Scalar::F32 => features.has(GpuFlag::TileTf32),
+                        _ => true,
                     };
-                    (!features.has(flag) || !has_subgroups).then_some(Unsupported::Tiles)
+                    (!has_type || !has_subgroups).then_some(Unsupported::Tiles)
                 }
                 Op::Scratch => Some(Unsupported::CpuKernel),
                 Op::Gpu(op) if op.spans_subgroup() && !has_subgroups => {
