@@ -83,6 +83,7 @@ fn generate_variant(
         .filter(|_| dump.is_wanted() && *target == device.executable_targets[0])
     {
         dump.write(&name(index), &format_args!("{spec}\n{}", spec.emit(device, target)));
+        objects[index].iter().for_each(|code| dump.write_code(&name(index), target.format, code));
     }
     let kernels = objects
         .into_iter()

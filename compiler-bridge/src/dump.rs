@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ferrule_program::{Format, LaunchObject};
+
 /// The folder of one program's files, if the user asked for them.
 pub(crate) struct Dump(Option<PathBuf>);
 
@@ -30,10 +32,28 @@ impl Dump {
     }
 
     pub fn write(&self, stage: &str, text: &dyn Display) {
+        if self.is_wanted() {
+            self.write_file(&format!("{stage}.txt"), text.to_string().as_bytes());
+        }
+    }
+
+    /// A kernel's code, in the file that its vendor's tools read.
+    pub fn write_code(&self, kernel: &str, format: Format, object: &[u8]) {
+        let image = LaunchObject::parse(object).map_or(object, |launch| launch.image);
+        let (extension, bytes) = match format {
+            Format::Ptx => ("ptx", image.strip_suffix(b"\0").unwrap_or(image)),
+            Format::AmdgpuCodeObject => ("hsaco", image),
+            Format::VulkanSpirv => ("spv", image),
+            Format::ElfX86_64 | Format::ElfAarch64 => ("o", image),
+        };
+        self.write_file(&format!("{kernel}.{extension}"), bytes);
+    }
+
+    fn write_file(&self, name: &str, bytes: &[u8]) {
         let Some(folder) = &self.0 else { return };
-        let path = folder.join(format!("{stage}.txt"));
+        let path = folder.join(name);
         if let Err(error) =
-            std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, text.to_string()))
+            std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, bytes))
         {
             tracing::warn!(?path, %error, "cannot write a dump");
         }
