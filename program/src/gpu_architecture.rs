@@ -92,6 +92,7 @@ impl GpuArchitecture {
             PreserveSpecials64,
             PackedShared,
             WholeArithmetic,
+            Exp2,
         ]);
         flags.extend((self != Self::Sm75).then_some(TileBfloat16));
         flags.extend(matches!(self, Self::Sm80 | Self::Sm90 | Self::Gfx942).then_some(TileTf32));

@@ -45,6 +45,8 @@ pub enum GpuFlag {
     PackedShared,
     /// Remainders, rotations, upper products, `f32` extrema and atomic `f64` sums need no expansion.
     WholeArithmetic,
+    /// An instruction gives `2^x` of an `f32` within two units in the last place.
+    Exp2,
     /// The factors of tiles may be `bf16`s, loaded from a shared array of `i16`.
     TileBfloat16,
     /// The factors of tiles may be loaded from a shared array of `f32`, and keep 11 bits of each.

@@ -38,6 +38,8 @@ pub struct Builder {
     definitions: Vec<Definition>,
     scopes: Vec<Scope>,
     pub(crate) workgroup: Workgroup,
+    /// Whether the maths library may use [`crate::GpuOp::Exp2`].
+    pub has_exp2: bool,
 }
 
 impl Default for Builder {
@@ -47,6 +49,7 @@ impl Default for Builder {
             definitions: Vec::new(),
             scopes: vec![Scope::default()],
             workgroup: Workgroup::default(),
+            has_exp2: false,
         }
     }
 }

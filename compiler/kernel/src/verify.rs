@@ -151,6 +151,7 @@ fn is_gpu_instruction(kernel: &Kernel, op: GpuOp, operands: &[Type], results: &[
         | (GpuOp::NarrowLoad(8 | 16), [POINTER], [WORD])
         | (GpuOp::NarrowStore(8 | 16), [POINTER, WORD], []) => true,
         (GpuOp::Pack, [_, _, ..], &[ty]) => operands == vec![ty.scalar.lanes(1); ty.lanes],
+        (GpuOp::Exp2, &[x], &[result]) => x == result && x.scalar == F32,
         (GpuOp::MultiplyAdd, _, &[result]) => is_computation(&Op::Fma, operands, result),
         (GpuOp::SharedLoad(array), [WORD], &[ty])
         | (GpuOp::SharedStore(array), &[WORD, ty], []) => is_number(ty) && holds(array, ty.scalar),

@@ -224,7 +224,7 @@ impl Legalizer<'_> {
             Op::Gpu(GpuOp::SubgroupShuffle | GpuOp::SubgroupShuffleXor) => {
                 self.shuffle_words(op, ty.scalar, operands)
             }
-            Op::Gpu(gpu) if *gpu != GpuOp::MultiplyAdd => {
+            Op::Gpu(gpu) if !matches!(gpu, GpuOp::MultiplyAdd | GpuOp::Exp2) => {
                 self.b.ordered(op.clone(), &self.flatten(operands), &[ty]).into()
             }
             _ => {
@@ -319,6 +319,7 @@ pub(super) fn compute_lane<'a>(
         Op::Binary(op) if from.is_float() => floats.binary(op, x[0], x[1]),
         Op::Binary(op) => integer::binary(op, from, x[0], x[1]),
         Op::Fma => floats.fma(x[0], x[1], x[2]),
+        Op::Gpu(GpuOp::Exp2) => x[0].build(|b| b.exp2(x[0].value)),
         Op::Gpu(GpuOp::MultiplyAdd) => {
             x[0].build(|b| b.multiply_add(x[0].value, x[1].value, x[2].value))
         }

@@ -42,6 +42,8 @@ pub enum GpuOp {
     /// [`Op::Fma`], but rounded once or twice as is fastest. For sums of products, where a device
     /// that does not fuse should not pay for it.
     MultiplyAdd,
+    /// `2^x` of an `f32`, on a target that has it. It is exact where `x` is whole.
+    Exp2,
     /// Waits for the whole workgroup, whose earlier writes to any memory can then be read.
     Barrier,
     /// Operands: the index of the first lane.
@@ -137,6 +139,10 @@ impl Builder {
     /// A vector of some scalars.
     pub fn pack(&mut self, lanes: &[Value]) -> Value {
         self.pure(Op::Gpu(GpuOp::Pack), lanes, self.ty(lanes[0]).scalar.lanes(lanes.len()))
+    }
+
+    pub(crate) fn exp2(&mut self, x: Value) -> Value {
+        self.lanewise(Op::Gpu(GpuOp::Exp2), &[x], Scalar::F32)
     }
 
     pub fn barrier(&mut self) {

@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::{by_precision, coefficients, nearest_whole};
-use crate::Expr;
+use crate::{Expr, Scalar};
 
 /// `exp` overflows above it, and underflows below its negation.
 pub(super) fn exp_limit(x: Expr) -> f64 {
@@ -27,12 +27,30 @@ pub(super) fn reduced_expm1(r: Expr) -> Expr {
     (r * r).fma(coefficients::EXPM1.at(r), r)
 }
 
+fn has_instruction(x: Expr) -> bool {
+    x.scalar() == Scalar::F32 && x.constant_bits().is_none() && x.with_builder(|b| b.has_exp2)
+}
+
 pub fn exp(x: Expr) -> Expr {
+    if !has_instruction(x) {
+        return exp_by_series(x);
+    }
+    // What the rounded product has lost is put back to first order.
+    let product = x * LOG2_E;
+    let (rough, high) = (exp2(product), f64::from(LN_2 as f32));
+    let lost = product.fma(high - LN_2, product.fma(-high, x));
+    rough.unless(product.abs().below(128.0), rough.fma(lost, rough))
+}
+
+fn exp_by_series(x: Expr) -> Expr {
     let [n, r] = reduce(x.at_most(exp_limit(x)).at_least(-exp_limit(x)));
     coefficients::EXP.at(r).fma(r, 1.0).scale(n)
 }
 
 pub fn exp2(x: Expr) -> Expr {
+    if has_instruction(x) {
+        return x.build(|b| b.exp2(x.value));
+    }
     let limit = (x.scalar().exponent_bias() + 2) as f64;
     let x = x.at_most(limit).at_least(-limit);
     let [n, _] = nearest_whole(x, 1.0, 0);
@@ -46,8 +64,9 @@ pub fn expm1(x: Expr) -> Expr {
     (reduced - (x.like(1.0).scale(-n) - 1.0)).scale(n)
 }
 
+/// A GPU's own exponential would leave no room for the sum and the quotient.
 pub fn logistic(x: Expr) -> Expr {
-    1.0 / (1.0 + exp(-x))
+    1.0 / (1.0 + exp_by_series(-x))
 }
 
 /// By the addition formula, with `tanh(n ln 2 / 2) = (2^n - 1) / (2^n + 1)`.

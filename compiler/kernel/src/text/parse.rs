@@ -99,6 +99,7 @@ fn plain_op(name: &str) -> Option<Op> {
     let gpu = [
         Invocation,
         MultiplyAdd,
+        Exp2,
         Barrier,
         SubgroupShuffle,
         SubgroupShuffleXor,

@@ -133,6 +133,9 @@ impl<'a> Gpu<'a> {
             },
             Op::Gpu(GpuOp::Invocation) => self.invocation,
             Op::Gpu(GpuOp::MultiplyAdd) => f.generic("llvm.fma", x),
+            Op::Gpu(GpuOp::Exp2) => {
+                f.generic(self.pick("llvm.nvvm.ex2.approx.ftz", "llvm.amdgcn.exp2"), x)
+            }
             Op::Gpu(GpuOp::Pack) => f.pack(x),
             Op::Gpu(GpuOp::NarrowLoad(bits)) => {
                 f.cast(LLVMZExt, self.load(narrow_type(bits), x[0]), f.shape(ty))

@@ -138,6 +138,7 @@ pub fn map_kernel(
     let mut b = Builder::for_workgroup(invocations);
     let (mut first, step, rows) = (b.index(0), b.index(ty.lanes as i64), b.push_constant(0));
     if invocations > 0 {
+        b.has_exp2 = true;
         let places = [b.workgroup(), b.invocation()];
         first = b.formula(&places, |x| {
             ((x[0] * invocations as i64 + x[1].cast(Cast::Unsigned, Scalar::I64)) * ty.lanes as i64)

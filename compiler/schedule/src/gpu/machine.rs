@@ -17,6 +17,7 @@ pub struct Machine {
     pub loop_trips: Option<u64>,
     pub has_wide_atomics: bool,
     pub has_packed_shared: bool,
+    pub has_exp2: bool,
     /// The rows, columns and steps that its matrix units multiply at once.
     pub tile: Option<[usize; 3]>,
     has_bf16_tiles: bool,
@@ -51,6 +52,7 @@ impl Machine {
             loop_trips: limits.loop_trips,
             has_wide_atomics: features.has(GpuFlag::Int64Atomics),
             has_packed_shared: features.has(GpuFlag::PackedShared),
+            has_exp2: features.has(GpuFlag::Exp2),
             tile: features.tile,
             has_bf16_tiles: features.has(GpuFlag::TileBfloat16),
             has_tf32_tiles: features.has(GpuFlag::TileTf32),

@@ -153,6 +153,18 @@ fn extremum<const GREATEST: bool, const SPREADS_NAN: bool>(a: f64, b: f64) -> f6
     if takes_first { a } else { b }
 }
 
+/// Errs by up to one and a half units in the last place, as hardware may, unless `x` is whole.
+fn rough_exp2(x: u64, _: u64, _: u64) -> u64 {
+    let (exponent, noise) = (single::<true>(x), (x as u32).wrapping_mul(0x9e37_79b9) >> 30);
+    let power = f64::from(exponent).exp2() as f32;
+    let errs = exponent.fract() != 0.0 && power.is_normal() && power != 1.0;
+    from_single::<true>(match noise {
+        0 if errs => power.next_up(),
+        1 if errs => power.next_down(),
+        _ => power,
+    })
+}
+
 /// An operation or a comparison. `flush` takes `f32` denormals as zero.
 pub(crate) fn operation(name: &str, ty: &str, flush: bool) -> Option<Lanewise> {
     Some(match ty {
@@ -165,6 +177,7 @@ pub(crate) fn operation(name: &str, ty: &str, flush: bool) -> Option<Lanewise> {
         "u32" | "b32" | "pred" => integer!(name, u32, u32),
         "u64" | "b64" => integer!(name, u64, u64),
         "f16" => float!(name, half, from_half),
+        "f32" if flush && name == "ex2" => rough_exp2,
         "f32" if flush => float!(name, single::<true>, from_single::<true>),
         "f32" => float!(name, single::<false>, from_single::<false>),
         "f64" => float!(name, f64::from_bits, f64::to_bits),

@@ -25,6 +25,7 @@ use crate::task::{Buffer, Use};
 
 pub fn emit(spec: &KernelSpec, launch: Launch, machine: Machine) -> Kernel {
     let mut b = Builder::for_workgroup(launch.invocations);
+    b.has_exp2 = machine.has_exp2;
     let invocation = Index::symbol(Symbol::Value(b.invocation()), launch.invocations);
     let workgroup = Index::symbol(Symbol::Value(b.workgroup()), spec.group.tiling.tiles());
     let mut written = FxHashSet::default();

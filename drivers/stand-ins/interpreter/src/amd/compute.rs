@@ -32,6 +32,7 @@ pub(super) fn common(name: &str, ty: &str, flush: bool) -> Option<Lanewise> {
         ("ceil", _) => "rpi",
         ("trunc", _) => "rzi",
         ("rndne", _) => "rni",
+        ("exp", _) => return lanewise::operation("ex2", ty, true),
         ("rsq", _) => "rsqrt",
         ("minimum", _) => "min.NaN",
         ("maximum", _) => "max.NaN",

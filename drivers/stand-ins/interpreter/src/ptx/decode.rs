@@ -48,7 +48,7 @@ fn function(name: &[&str], flush: bool) -> Option<Lanewise> {
         },
         // Without a rounding, the driver would be free to fuse these.
         ["add" | "sub" | "mul", ty] if is_float(ty) => return None,
-        ["setp", op, ty] | [op, ty] | [op, "rn", ty] | [op @ "rsqrt", "approx", ty] => {
+        ["setp", op, ty] | [op, ty] | [op, "rn", ty] | [op @ ("rsqrt" | "ex2"), "approx", ty] => {
             lanewise::operation(op, ty, flush)?
         }
         [op, form, ty] => lanewise::operation(&format!("{op}.{form}"), ty, flush)?,
