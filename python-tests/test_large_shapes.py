@@ -105,6 +105,41 @@ def test_convolution_and_its_gradients(seed):
 
 
 @each_seed
+def test_convolution_of_a_dilated_input(seed):
+    rng = np.random.default_rng(seed)
+    window, dilation = rng.integers(1, 6, 2), rng.integers(1, 4, 2).tolist()
+    padding = rng.integers(-2, 6, (2, 2)).tolist()
+    x, w = (
+        integers(rng, (4, 48, *rng.integers(15, 22, 2))),
+        integers(rng, (40, 48, *window)),
+    )
+
+    def program(x, w):
+        y, backward = jax.vjp(
+            lambda x, w: lax.conv_general_dilated(x, w, (1, 1), padding, dilation), x, w
+        )
+        return y, backward(jnp.sign(y))
+
+    check(program, x, w)
+
+
+@each_seed
+def test_shifts_and_pools(seed):
+    rng = np.random.default_rng(seed)
+    x = integers(rng, extents(rng, 3, 1e6), [np.float32, np.int8][seed % 2])
+    shifts, (window, strides) = (
+        rng.integers(-9, 9, 3),
+        rng.integers(1, 4, (2, 3)).tolist(),
+    )
+
+    def program(x):
+        pooled = lax.reduce_window(x, x.dtype.type(0), lax.add, window, strides, "SAME")
+        return jnp.roll(x, shifts, (0, 1, 2)) + x, pooled
+
+    check(program, x)
+
+
+@each_seed
 def test_reductions_and_scans(seed):
     rng = np.random.default_rng(seed)
     x = integers(rng, extents(rng, 3, 1e6))

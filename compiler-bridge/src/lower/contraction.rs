@@ -7,7 +7,7 @@ use ferrule_graph::{
 use itertools::Itertools;
 
 use super::window::WindowAxis;
-use super::{check_axes, check_permutation, check_size, elementwise, other_axes, shape};
+use super::{check_axes, check_permutation, check_size, elementwise, other_axes, phases, shape};
 use crate::error::{Result, ensure, invalid};
 
 /// Each pair is the left operand's axes, then the right one's.
@@ -199,6 +199,9 @@ pub(crate) fn convolution(
     let shape = c.result_shape(&input_shape, &kernel_shape)?;
     if [&input_shape, &kernel_shape, &shape].iter().any(|shape| shape.contains(&0)) {
         return Ok(shape::zeros(b, &TensorType::new(element, &shape)));
+    }
+    if let Some(spatial) = phases::dilated_axis(c, &kernel_shape, &shape) {
+        return phases::by_phases(b, operands, (c, spatial), element, &shape);
     }
     let mut padding = vec![Padding::default(); shape.len()];
     c.input.spatial.iter().zip(&c.window).for_each(|(&axis, w)| padding[axis] = w.padding);

@@ -16,6 +16,7 @@ pub(crate) mod host;
 pub(crate) mod indexing;
 pub(crate) mod linalg;
 pub(crate) mod named;
+mod phases;
 pub(crate) mod random;
 pub(crate) mod reduction;
 pub(crate) mod shape;

@@ -182,6 +182,14 @@ impl Planner<'_> {
             self.steps[id] = 1 << most.ilog2();
             self.room = 1;
         }
+        let is_across = nest.loops[vector].role == Role::Reduced;
+        if let Some(id) =
+            analysis.neighbouring_results().filter(|&id| is_hot && is_across && self.steps[id] == 1)
+        {
+            self.steps[id] =
+                1 << self.counts[id].min(self.room.max(1)).min(register).min(8).ilog2();
+            self.room = 1;
+        }
         let accumulators: usize =
             nest.loops_with(Role::Parallel).map(|id| self.steps[id]).product::<usize>()
                 * nest.fold.as_ref().map_or(0, |fold| fold.inputs.len());
@@ -205,7 +213,22 @@ impl Planner<'_> {
         let (own, within) = (trips(first), rest.iter().map(trips).product::<usize>());
         let parallel_vector =
             nest.vector_loop.filter(|&vector| nest.loops[vector].role == Role::Parallel);
+        // Rows that lie far apart are prefetched only if few are read at a time.
+        let is_streamed = |load, vector| {
+            let apart = analysis.stride(load, first.id).unwrap_or(0).unsigned_abs() as usize
+                * load.element.bytes();
+            analysis.varies(load, vector)
+                && apart >= 1024
+                && analysis.bytes(load) > analysis.machine.cache_bytes as f64
+        };
         let (most, wanted) = match parallel_vector {
+            Some(vector)
+                if is_contraction
+                    && analysis.loads().any(|load| is_streamed(load, vector))
+                    && within == 1 =>
+            {
+                (32, 32)
+            }
             Some(vector) if is_contraction => {
                 let panel_row = self.steps[vector] * analysis.machine.vector_bytes
                     / analysis.register_lanes(vector);

@@ -9,7 +9,7 @@ use super::loop_order::contraction_lanes;
 use super::narrow_factors::in_words;
 use super::prepare::{Preparer, vectorized};
 use super::vectorize::{Analysis, Packing};
-use crate::nest::{Access, Nest, Place, Role, Store, Term, TermId, TermKind};
+use crate::nest::{Access, Dependence, Nest, Place, Role, Store, Term, TermId, TermKind};
 use crate::task::Task;
 
 /// How many times an operand that is contiguous already must be read to be worth packing in panels.
@@ -105,21 +105,36 @@ impl Preparer<'_> {
                 Vec::new(),
             )
         };
-        if has_panels {
-            cut_into_panels(&mut nest, vector, machine);
+        let mut corrections = corrections.into_iter().map(|nest| vectorized(nest, machine));
+        tasks.extend(corrections.next());
+        let dependence = Dependence::new(&nest);
+        let (vectors, scalars): (Vec<_>, Vec<_>) =
+            packed.iter().partition(|each| dependence.of_term(each.0) >> vector & 1 == 1);
+        self.pack_all(&mut nest, &scalars, tasks);
+        let parts = if has_panels {
+            in_panels(nest, vector, !vectors.is_empty(), machine)
+        } else {
+            vec![nest]
+        };
+        for mut part in parts {
+            self.pack_all(&mut part, &vectors, tasks);
+            if !packed.is_empty() {
+                part.tidy(|id| id);
+            }
+            tasks.push(Task::Nest(part));
         }
-        for &(term, depth) in &packed {
-            let copy = self.pack(&mut nest, term);
+        tasks.extend(corrections);
+    }
+
+    /// Each term comes with the number of loops that its packing stays inside.
+    fn pack_all(&mut self, nest: &mut Nest, terms: &[(TermId, usize)], tasks: &mut Vec<Task>) {
+        for &(term, depth) in terms {
+            let copy = self.pack(nest, term);
             self.enclosing
                 .get_mut(depth)
                 .map_or(&mut *tasks, |enclosing| &mut enclosing.hoisted)
                 .push(copy);
         }
-        if !packed.is_empty() {
-            nest.tidy(|id| id);
-        }
-        let mut corrections = corrections.into_iter().map(|nest| vectorized(nest, machine));
-        tasks.extend(corrections.next().into_iter().chain([Task::Nest(nest)]).chain(corrections));
     }
 
     /// Makes a term a load from a new buffer in the nest's own order, and gives the task that fills it.
@@ -181,24 +196,36 @@ fn widened(nest: &Nest, load: TermId) -> TermId {
     }
 }
 
-/// Splits a contraction's vector loop into panels of one register tile, if they come out even.
-fn cut_into_panels(nest: &mut Nest, vector: usize, machine: Machine) {
-    let analysis = Analysis::new(nest, machine);
+/// Splits a contraction's vector loop into panels of one register tile: if they come out even, or
+/// if its vectors are many and will be packed. What is left over is then a nest of its own.
+fn in_panels(mut nest: Nest, vector: usize, is_packed: bool, machine: Machine) -> Vec<Nest> {
+    let analysis = Analysis::new(&nest, machine);
     let (extent, panel) = (nest.loops[vector].extent, contraction_lanes(&analysis, vector));
-    if extent <= panel || !extent.is_multiple_of(panel) {
-        return;
-    }
-    // Tiles share whichever operand they do not divide, so they divide the larger.
     let largest = |is_vector| {
         let loads = analysis.loads().filter(|&load| analysis.varies(load, vector) == is_vector);
         loads.map(|load| analysis.bytes(load)).fold(0.0, f64::max)
     };
+    let is_large = largest(true) >= machine.cache_bytes as f64 / 2.0;
+    // A loop of one point would vanish, so one column over takes a panel with it.
+    let over = if extent % panel == 1 { panel + 1 } else { extent % panel };
+    if extent < 2 * panel + over || (over > 0 && !(is_packed && is_large)) {
+        return vec![nest];
+    }
+    // Tiles share whichever operand they do not divide, so they divide the larger.
     let is_batched = nest.loops_with(Role::Parallel).any(|id| analysis.is_batch(id));
-    let panels_first =
-        !is_batched && largest(true) >= largest(false).max(machine.cache_bytes as f64 / 2.0);
+    let panels_first = !is_batched && is_large && largest(true) >= largest(false);
+    let rest = (over > 0).then(|| {
+        let mut rest = nest.clone();
+        rest.replace_loop(vector, |old, space| {
+            space.add_loop(over, old.role) + (extent - over) as i64
+        });
+        nest.replace_loop(vector, |old, space| space.add_loop(extent - over, old.role));
+        rest
+    });
     nest.split_loop(vector, panel);
     nest.vector_loop = Some(vector + 1);
     if panels_first {
         nest.reorder(&(0..nest.loops.len()).sorted_by_key(|&id| id != vector).collect_vec());
     }
+    [nest].into_iter().chain(rest).collect()
 }

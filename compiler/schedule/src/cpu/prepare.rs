@@ -4,6 +4,7 @@ use ferrule_kernel::Index;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::loop_order::contraction_lanes;
 use super::vectorize::{Analysis, NoPacking};
 use super::{Machine, split_fold};
 use crate::nest::{Access, Nest, Place, Role, Store, Term, TermKind};
@@ -206,10 +207,12 @@ fn sort_parallel_loops(nest: &mut Nest, machine: Machine) {
     let Some(vector) = nest.vector_loop.filter(|&id| analysis.is_contraction(id)) else { return };
     let largest = analysis.loads().max_by(|&a, &b| analysis.bytes(a).total_cmp(&analysis.bytes(b)));
     let streamed = largest.filter(|&load| {
-        !analysis.has_panels(vector) && 2.0 * analysis.bytes(load) > machine.cache_bytes as f64
+        let is_in_panels = analysis.has_panels(vector) && analysis.varies(load, vector);
+        !is_in_panels && 2.0 * analysis.bytes(load) > machine.cache_bytes as f64
     });
     let rank = |&id: &usize| match () {
-        _ if nest.loops[id].role == Role::Reduced => 3,
+        _ if nest.loops[id].role == Role::Reduced => 4,
+        _ if id == vector && nest.loops[id].extent <= contraction_lanes(&analysis, vector) => 3,
         _ if analysis.is_batch(id) && id != vector => 0,
         _ if streamed.is_some_and(|load| analysis.varies(load, id)) => 1,
         _ => 2,

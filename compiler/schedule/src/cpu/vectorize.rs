@@ -91,6 +91,22 @@ impl<'a> Analysis<'a> {
             && !self.reusing_loops(vector).is_empty()
     }
 
+    /// For a short, light fold: a parallel loop along which its results lie side by side, so that
+    /// several vectors can be reduced into one.
+    pub fn neighbouring_results(&self) -> Option<usize> {
+        let nest = self.nest;
+        let [output] = &nest.fold.as_ref().filter(|fold| !fold.is_scan)?.outputs[..] else {
+            return None;
+        };
+        let terms = nest.points_of(nest.loops_with(Role::Reduced).map(|id| 1 << id).sum());
+        let is_next = |&id: &usize| {
+            self.dependence.stride(output, id) == Some(1) && nest.loops[id].extent >= 4
+        };
+        nest.loops_with(Role::Parallel)
+            .find(is_next)
+            .filter(|_| terms <= 128.0 && nest.cost() <= 40)
+    }
+
     /// Whether it is a contraction whose vectors hold different results.
     pub fn has_panels(&self, vector: usize) -> bool {
         self.nest.loops[vector].role == Role::Parallel && self.is_contraction(vector)
@@ -126,6 +142,11 @@ impl<'a> Analysis<'a> {
                 if !self.is_guarded(access) && (access.load.is_some() || stride <= 4) =>
             {
                 1.5 * stride as f64
+            }
+            Some(stride @ ..=4)
+                if self.stride(access, vector) == Some(stride) && self.machine.has_masks =>
+            {
+                3.0 * stride as f64
             }
             _ if access.load.is_some() && self.transposing_loop(access, vector).is_some() => {
                 TRANSPOSED
@@ -187,6 +208,9 @@ impl<'a> Analysis<'a> {
         let finishing = match (fold.is_scan, nest.loops[vector].role) {
             (true, Role::Reduced) => nest.points() * per_point * (storing + HORIZONTAL),
             (true, _) => nest.points() * per_point * storing,
+            (false, Role::Reduced) if self.neighbouring_results().is_some() => {
+                results * HORIZONTAL / 3.0
+            }
             (false, Role::Reduced) => results * HORIZONTAL * combining,
             (false, _) => results * per_point * storing.min(TRANSPOSED + 4.0),
         };

@@ -46,7 +46,7 @@ impl NestEmitter<'_, '_> {
                 totals
             },
         );
-        if !fold.is_scan {
+        if !fold.is_scan && !self.finish_together(fold, &results, &totals) {
             self.finish(fold, results, &totals);
         }
     }
@@ -115,6 +115,40 @@ impl NestEmitter<'_, '_> {
                 instance,
             ));
         }
+    }
+
+    /// Reduces the vectors of neighbouring results into the lanes of one, if it can.
+    fn finish_together(&mut self, fold: &Fold, results: &[Vec<usize>], totals: &[Value]) -> bool {
+        let ([output], Some(merge), count) = (&fold.outputs[..], &fold.merge, results.len()) else {
+            return false;
+        };
+        let runs_along = |id: usize| {
+            self.spans[id].count == count && self.dependence.stride(output, id) == Some(1)
+        };
+        let fits = count.is_power_of_two() && (2..=self.lanes()).contains(&count);
+        if !(fits
+            && self.is_across_lanes()
+            && self.order.blocked.is_none()
+            && self.nest.loops_with(Role::Parallel).any(runs_along))
+        {
+            return false;
+        }
+        // Each round halves the lanes that each result has.
+        let mut vectors = totals.to_vec();
+        while vectors.len() > 1 || self.b().ty(vectors[0]).lanes > count {
+            let mut halve = |pair: &[Value]| {
+                let (x, y) = (pair[0], pair[pair.len() - 1]);
+                let lanes = self.b().ty(x).lanes * pair.len() / 2;
+                let [even, odd] = [0, 1]
+                    .map(|parity| self.b().shuffle(x, y, (0..lanes).map(|lane| 2 * lane + parity)));
+                self.combine(merge, &[even], &[odd])[0]
+            };
+            vectors = vectors.chunks(2).map(&mut halve).collect();
+        }
+        let (element, mut first) =
+            (self.nest.terms[fold.initial[0]].element, self.instance(results[0].clone()));
+        self.store_run(output, element, vectors[0], &mut first);
+        true
     }
 
     fn finish(&mut self, fold: &Fold, results: Vec<Vec<usize>>, totals: &[Value]) {

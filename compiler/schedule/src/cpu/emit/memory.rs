@@ -1,7 +1,7 @@
 //! Moves vectors between memory and registers, in the cheapest way that their stride allows.
 
 use ferrule_graph::ElementType;
-use ferrule_kernel::{Atom, Cast, Index, Predicate, Scalar, Symbol, Type, Value};
+use ferrule_kernel::{Atom, Binary, Cast, Index, Predicate, Scalar, Symbol, Type, Value};
 use itertools::Itertools;
 
 use super::nest::NestEmitter;
@@ -120,7 +120,7 @@ impl NestEmitter<'_, '_> {
         guard: Option<Value>,
         instance: &mut Instance,
     ) -> Value {
-        let location = self.locate(place, element, instance);
+        let mut location = self.locate(place, element, instance);
         let (lanes, used) = (self.lanes(), self.used_lanes());
         if guard.is_some_and(|guard| self.b().constant_bits(guard) == Some(0)) {
             return self.b().constant(location.scalar.lanes(1), 0);
@@ -128,6 +128,7 @@ impl NestEmitter<'_, '_> {
         if location.stride() == Some(0) {
             return self.load_scalar(location, guard);
         }
+        let guard = self.keep_near(&mut location, guard);
         let in_use = self.mask();
         let mask = self.both(in_use, guard);
         match location.stride() {
@@ -139,12 +140,30 @@ impl NestEmitter<'_, '_> {
                 let reversed = self.read(&location, 1 - lanes as i64, lanes, mask);
                 return shuffle::reverse(self.b(), reversed);
             }
-            Some(stride) if guard.is_none() && (in_use.is_none() || used < lanes) => {
+            Some(stride)
+                if (guard.is_none() || stride > 0) && (in_use.is_none() || used < lanes) =>
+            {
                 let length = (used - 1) * stride.unsigned_abs() as usize + 1;
                 if stride.abs() <= SHUFFLED_STRIDE && length <= MOST_LANES {
                     let lowest = stride.min(0) * (used as i64 - 1);
-                    let mask = self.first_lanes(length, length.next_power_of_two());
-                    let all = self.read(&location, lowest, length.next_power_of_two(), mask);
+                    let width = length.next_power_of_two();
+                    let spread = guard.map(|guard| {
+                        let guard = self.b().splat(guard, lanes);
+                        self.b().shuffle(
+                            guard,
+                            guard,
+                            (0..width).map(|at| at.div_ceil(stride as usize).min(used - 1)),
+                        )
+                    });
+                    let exact = guard.map(|_| {
+                        let gaps = Index::symbol(Symbol::Lane, width).modulo(stride);
+                        index::within(self.b(), &gaps, 1, width)
+                    });
+                    let mask = self.first_lanes(length, width);
+                    let mask = [spread, exact]
+                        .into_iter()
+                        .fold(mask, |mask, other| self.both(mask, other));
+                    let all = self.read(&location, lowest, width, mask);
                     return self.b().shuffle(
                         all,
                         all,
@@ -152,7 +171,9 @@ impl NestEmitter<'_, '_> {
                             .map(|lane| (lane.min(used - 1) as i64 * stride - lowest) as usize),
                     );
                 }
-                if let Some(column) = self.load_transposed(place, &location, stride, instance) {
+                if guard.is_none()
+                    && let Some(column) = self.load_transposed(place, &location, stride, instance)
+                {
                     return column;
                 }
             }
@@ -172,6 +193,38 @@ impl NestEmitter<'_, '_> {
         self.b().gather(location.scalar, places, mask, invariant)
     }
 
+    /// A masked load takes a hundred times as long on a page that is not mapped, so a guarded one
+    /// that could be far from its buffer is moved to the start. Gives the guard that is left.
+    fn keep_near(&mut self, location: &mut Location, guard: Option<Value>) -> Option<Value> {
+        let (guard, buffer) = (guard?, &self.kernel.spec.buffers[location.buffer.0]);
+        let count = (buffer.bytes * 8 / location.scalar.bits()) as i64;
+        let (low, high) = location.first.range();
+        let is_far = low.min(count - high) < -(count / 16).max(1024);
+        let is_bound = matches!(buffer.home, Home::Binding(_));
+        if !(is_far && is_bound && location.stride() == Some(1) && self.lanes() as i64 <= count) {
+            return Some(guard);
+        }
+        if self.b().is_uniform(guard) {
+            self.divert_unless(location, guard);
+            return None;
+        }
+        // Past these bounds no lane is in use.
+        let (lanes, b) = (self.lanes() as i64, self.b());
+        let moved = index::evaluate(b, &(location.first.clone() + lanes), 1);
+        let moved = b.binary_integer(Binary::UnsignedMin, moved, count + lanes);
+        location.first = Index::symbol(Symbol::Value(moved), (count + lanes + 1) as usize) - lanes;
+        Some(guard)
+    }
+
+    /// Where no lane needs its element, the buffer's first stands in for it.
+    fn divert_unless(&mut self, location: &mut Location, is_needed: Value) {
+        let b = self.b();
+        let (is_needed, offset, zero) =
+            (b.any(is_needed), index::evaluate(b, &location.first, 1), b.index(0));
+        location.first =
+            Index::symbol(Symbol::Value(b.select(is_needed, offset, zero)), i32::MAX as usize);
+    }
+
     fn scattered(&mut self, location: &Location) -> [Value; 2] {
         let lanes = self.lanes();
         let offsets = index::evaluate(self.b(), &location.by_lane, lanes);
@@ -188,14 +241,9 @@ impl NestEmitter<'_, '_> {
             return self.b().cast(Cast::Bits, value, location.scalar);
         }
         if let Some(guard) = guard {
-            // Where the element is not needed, the buffer's first stands in for it.
             let in_use = self.mask().filter(|_| self.b().ty(guard).lanes > 1);
             let guard = self.both(Some(guard), in_use).unwrap_or(guard);
-            let b = self.b();
-            let (is_needed, offset, zero) =
-                (b.any(guard), index::evaluate(b, &location.first, 1), b.index(0));
-            location.first =
-                Index::symbol(Symbol::Value(b.select(is_needed, offset, zero)), i32::MAX as usize);
+            self.divert_unless(&mut location, guard);
         }
         self.read(&location, 0, 1, None)
     }
@@ -256,6 +304,20 @@ impl NestEmitter<'_, '_> {
         let location = self.locate(place, element, instance);
         let value = self.b().cast(Cast::Unsigned, value, location.scalar);
         PendingStore { location, value, guard: self.both(guard, None) }
+    }
+
+    /// Stores all the lanes of a value from a place that is the same in each lane.
+    pub(super) fn store_run(
+        &mut self,
+        place: &Place,
+        element: ElementType,
+        value: Value,
+        instance: &mut Instance,
+    ) {
+        let PendingStore { location, value, .. } =
+            self.pending_store(place, element, value, None, instance);
+        let address = self.address(&location, 0);
+        self.b().store(address, value, None);
     }
 
     pub(super) fn store_all(&mut self, mut stores: Vec<PendingStore>) {
