@@ -13,16 +13,15 @@ unset PYTHONDONTWRITEBYTECODE
 export JAX_PLATFORMS=ferrule_cpu,cpu SEED=${SEED:-0}
 # TestDevices needs sharded programs.
 pytest=(.venv/bin/pytest --quiet --numprocesses auto --dist loadgroup -k 'not TestDevices')
-fuzz=(.venv/bin/python python-tests/random_programs.py --seed $((SEED * 10000)))
 case $1 in
 sample)
     SAMPLE=3 "${pytest[@]}"
-    "${fuzz[@]}" --count 50 | grep -v ': ok$'
+    ci/random.sh $((SEED * 10000)) 50
     ;;
 all)
     "${pytest[@]}"
     JAX_ENABLE_X64=1 "${pytest[@]}" python-tests/test_primitives.py
-    "${fuzz[@]}" --count 5000 | grep -v ': ok$'
+    ci/random.sh $((SEED * 10000)) 5000
     ;;
 *)
     echo "usage: $0 sample|all" >&2
