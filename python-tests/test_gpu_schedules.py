@@ -169,3 +169,25 @@ def test_a_loop_of_launches_counts_each_trip_once():
         return lax.fori_loop(0, 7, lambda i, x: jnp.roll(x, 1000) + i, x)
 
     check(run, whole(400_003))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, jnp.bfloat16])
+@pytest.mark.parametrize("features", [20, 72])
+def test_attention(features, dtype):
+    q, k, v = (whole(2, n, 3, features, dtype=dtype) / 4 for n in (70, 101, 101))
+
+    def attend(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v[::-1], is_causal=True)
+
+    arguments = [x.astype(dtype) for x in (q, k, v)]
+    check(attend, *arguments, tolerance=2e-3 if dtype == np.float32 else 1e-2)
+
+
+def test_attention_with_whole_blocks_and_rows_masked():
+    def attend(q, k, v, first):
+        scores = jnp.einsum("hqd,hkd->hqk", q, k)
+        scores = jnp.where(jnp.arange(101) >= first[:, None], scores, -jnp.inf)
+        return jnp.einsum("hqk,hkd->hqd", jax.nn.softmax(scores), v)
+
+    q, k, v = whole(9, 50, 8), whole(9, 101, 8), whole(9, 101, 12)
+    check(attend, q, k, v, np.arange(50, dtype=np.int32) * 3, tolerance=5e-3)

@@ -54,7 +54,10 @@ pub trait Family: Copy {
 pub fn group<F: Family>(block: &mut Block, buffers: &Buffers, machine: F) {
     let mut stages: Vec<Stage<F>> = Vec::new();
     for mut task in std::mem::take(&mut block.tasks) {
-        task.blocks_mut().into_iter().for_each(|inner| group(inner, buffers, machine));
+        // A schedule may have made some kernels already.
+        if !matches!(task, Task::Group(_)) {
+            task.blocks_mut().into_iter().for_each(|inner| group(inner, buffers, machine));
+        }
         let stage = Stage::new(task, buffers, machine);
         place(&mut stages, stage, machine);
     }

@@ -4,7 +4,7 @@ use ferrule_kernel::{Atom, Index, Symbol};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::layout::{points, result_loops, set_of, step_loops};
+use super::layout::{points, position, result_loops, set_of, step_loops};
 use super::storage::use_counts;
 use crate::nest::{Dependence, Nest, Role, Store, TermKind};
 use crate::task::{Block, Buffer, Buffers, Task, Use};
@@ -42,7 +42,7 @@ fn fuse_in(block: &mut Block, buffers: &Buffers) {
 }
 
 /// Whether one of two tasks writes what the other uses.
-fn conflicts_with(task: &Task) -> impl Fn(&Task) -> bool {
+pub fn conflicts_with(task: &Task) -> impl Fn(&Task) -> bool {
     let mut is_written = FxHashMap::default();
     task.for_each_use(&mut |buffer, kind| {
         *is_written.entry(buffer).or_default() |= kind == Use::Write
@@ -65,6 +65,18 @@ fn fused_with_reader(tasks: &[Task], buffers: &Buffers) -> Option<(Nest, [usize;
     Some((fused(fold, map, buffers)?, if must_wait { [reader, 0] } else { [0, reader] }))
 }
 
+/// A fold whose outputs are stores of its totals.
+pub fn with_totals(fold: &Nest) -> Option<Nest> {
+    let mut nest = fold.clone();
+    let folding = nest.fold.as_mut()?;
+    let outputs = std::mem::take(&mut folding.outputs).into_iter().zip(folding.initial.clone());
+    for (which, (place, initial)) in outputs.enumerate() {
+        let value = nest.push(TermKind::Total(which), nest.terms[initial].element);
+        nest.stores.push(Store { place, value, guard: None });
+    }
+    Some(nest)
+}
+
 fn fused(fold: &Nest, map: &Nest, buffers: &Buffers) -> Option<Nest> {
     let results = points(fold, &result_loops(fold));
     let is_map = map.fold.is_none() && map.loops.iter().all(|each| each.role == Role::Parallel);
@@ -74,14 +86,7 @@ fn fused(fold: &Nest, map: &Nest, buffers: &Buffers) -> Option<Nest> {
     if !is_map || !fits || map.is_atomic || fold.fold.as_ref()?.is_scan {
         return None;
     }
-    let mut nest = fold.clone();
-    let folding = nest.fold.as_mut()?;
-    let outputs = std::mem::take(&mut folding.outputs).into_iter().zip(folding.initial.clone());
-    for (which, (place, initial)) in outputs.enumerate() {
-        let value = nest.push(TermKind::Total(which), nest.terms[initial].element);
-        nest.stores.push(Store { place, value, guard: None });
-    }
-
+    let mut nest = with_totals(fold)?;
     let [_, late] = stores_by_time(&nest, &Dependence::new(&nest));
     let mut links = Vec::new();
     for access in map.accesses() {
@@ -117,9 +122,8 @@ fn counters_reading(map: &Nest, read: &Index, wanted: &Index) -> Option<Vec<Inde
     };
     let by_stride = read.terms().iter().sorted_by_key(|term| -term.1);
     let order: Vec<usize> = by_stride.map(counted).collect::<Option<_>>()?;
-    let (own, shape): (Vec<_>, Vec<_>) =
-        order.iter().map(|&id| (map.counter(id), map.loops[id].extent)).unzip();
-    (order.len() == map.loops.len() && Index::ravel(&own, &shape) == *read).then(|| {
+    let shape = order.iter().map(|&id| map.loops[id].extent).collect_vec();
+    (order.len() == map.loops.len() && position(map, &order) == *read).then(|| {
         let digits = order.iter().zip(wanted.unravel(&shape));
         digits.sorted_by_key(|digit| digit.0).map(|digit| digit.1).collect()
     })

@@ -17,10 +17,11 @@ const MOST_LOOP_BUFFERS: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// The general schedule. The others have one nest, and a workgroup for each of their own tiles.
+    /// The general schedule. The others have a workgroup for each of their own tiles.
     Rows,
     Product(Tile),
     Transpose,
+    Attention,
 }
 
 /// How a group's kernel runs on a GPU.
@@ -99,7 +100,11 @@ fn time_as_launches(task: &Task) -> Option<f64> {
         _ => return None,
     };
     let time = |inner: &Task| match inner {
-        Task::Group(group) if group.launch?.is_too_long => None,
+        Task::Group(group)
+            if group.launch?.is_too_long || group.launch?.kind == Kind::Attention =>
+        {
+            None
+        }
         Task::Group(group) => Some(group.nanoseconds as f64),
         Task::Copy(_) => Some(Machine::LAUNCH),
         Task::Swap(..) => Some(0.0),

@@ -4,6 +4,7 @@
 //! others. A *team* of invocations shares the steps of one result.
 
 use ferrule_graph::Elementwise;
+use ferrule_kernel::Index;
 use itertools::Itertools;
 
 use super::Machine;
@@ -29,6 +30,13 @@ pub fn set_of(loops: &[usize]) -> LoopSet {
 
 pub fn points(nest: &Nest, loops: &[usize]) -> usize {
     loops.iter().map(|&id| nest.loops[id].extent).product()
+}
+
+/// The row-major position of a point along some loops.
+pub fn position(nest: &Nest, loops: &[usize]) -> Index {
+    let (counters, shape): (Vec<_>, Vec<_>) =
+        loops.iter().map(|&id| (nest.counter(id), nest.loops[id].extent)).unzip();
+    Index::ravel(&counters, &shape)
 }
 
 /// The most trips of the loops within one point's arithmetic.

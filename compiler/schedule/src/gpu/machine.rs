@@ -16,7 +16,7 @@ pub struct Machine {
     pub shared_bytes: usize,
     pub loop_trips: Option<u64>,
     pub has_wide_atomics: bool,
-    pub has_packed_shared: bool,
+    has_packed_shared: bool,
     pub has_exp2: bool,
     /// The rows, columns and steps that its matrix units multiply at once.
     pub tile: Option<[usize; 3]>,
@@ -69,6 +69,11 @@ impl Machine {
             Factors::Tf32 if self.has_tf32_tiles => Some(Scalar::F32),
             _ => None,
         }
+    }
+
+    /// The bytes that a factor of its matrix units takes in shared memory.
+    pub fn staged_width(self, scalar: Scalar) -> usize {
+        if self.has_packed_shared || scalar == Scalar::F16 { scalar.bits() / 8 } else { 4 }
     }
 
     /// The nearest size of a workgroup that the device allows.

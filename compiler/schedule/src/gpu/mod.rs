@@ -5,6 +5,7 @@
 //! rewrites the nests that would leave most of a GPU idle, grouping chooses the kernels, and
 //! [`emit`] writes them.
 
+mod attention;
 mod emit;
 mod epilogue;
 mod group;
@@ -28,6 +29,7 @@ use crate::task::{Block, Buffers};
 
 /// Turns fused tasks into kernels.
 pub fn arrange(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
+    attention::fuse_attention(block, buffers, machine);
     prepare::prepare(block, buffers, machine);
     epilogue::fuse_epilogues(block, buffers);
     crate::memory::coalesce(block, buffers);

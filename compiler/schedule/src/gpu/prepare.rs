@@ -6,7 +6,9 @@ use crate::task::{Block, Buffers, Task};
 pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
     for mut task in std::mem::take(&mut block.tasks) {
         let Task::Nest(nest) = task else {
-            task.blocks_mut().into_iter().for_each(|inner| prepare(inner, buffers, machine));
+            if !matches!(task, Task::Group(_)) {
+                task.blocks_mut().into_iter().for_each(|inner| prepare(inner, buffers, machine));
+            }
             block.tasks.push(task);
             continue;
         };

@@ -60,7 +60,7 @@ impl Tile {
         [64, 32, 16].into_iter().find(fits).unwrap_or(8)
     }
 
-    fn staged_bytes(self, depth: usize, bytes: usize) -> usize {
+    pub fn staged_bytes(self, depth: usize, bytes: usize) -> usize {
         depth * ((self.0[0] + self.0[1]) * bytes + 2 * PADDING_BYTES)
     }
 }

@@ -1,12 +1,12 @@
 //! Frees a scatter from taking its updates one by one.
 
 use ferrule_graph::{Comparison, ElementType, Elementwise};
-use ferrule_kernel::{Index, Symbol};
+use ferrule_kernel::Symbol;
 use itertools::Itertools;
 use num_integer::Integer;
 
 use super::Machine;
-use super::layout::{points, set_of};
+use super::layout::{points, position, set_of};
 use crate::nest::{Dependence, Nest, Place, Role, Store, TermId, TermKind};
 use crate::task::Buffers;
 
@@ -89,8 +89,6 @@ pub fn update_path(nest: &Nest, store: &Store) -> Option<Vec<TermId>> {
 fn last_one_wins(mut nest: Nest, buffers: &mut Buffers) -> Vec<Nest> {
     let Store { place, value, guard } = nest.stores[0].clone();
     let ordered = nest.loops_with(Role::Ordered).collect_vec();
-    let (counters, shape): (Vec<_>, Vec<_>) =
-        ordered.iter().map(|&id| (nest.counter(id), nest.loops[id].extent)).unzip();
 
     // Whole rows win or lose together, so they share one claim.
     let dependence = Dependence::new(&nest);
@@ -109,7 +107,7 @@ fn last_one_wins(mut nest: Nest, buffers: &mut Buffers) -> Vec<Nest> {
     let buffer = buffers.temporary(4 * count.div_ceil(period as usize));
     let place = Place { buffer, offset: offset.div(period) };
 
-    let number = nest.push(TermKind::Index(Index::ravel(&counters, &shape)), ElementType::I32);
+    let number = nest.push(TermKind::Index(position(&nest, &ordered)), ElementType::I32);
     let zero = nest.push(TermKind::Constant(0), ElementType::I32);
     let claim = nest.push(TermKind::Load { place: place.clone(), guard: None }, ElementType::I32);
     let updating = |op, operand| {

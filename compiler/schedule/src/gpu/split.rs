@@ -4,7 +4,7 @@ use ferrule_graph::{ElementType, Elementwise};
 use ferrule_kernel::Index;
 use itertools::Itertools;
 
-use super::layout::{points, result_loops, step_loops};
+use super::layout::{points, position, result_loops, step_loops};
 use super::profile::Profile;
 use super::{Machine, tiling};
 use crate::nest::{Fold, Nest, Place, Role, TermKind};
@@ -69,9 +69,7 @@ fn split_scan(nest: &Nest, id: usize, step: usize, buffers: &mut Buffers) -> Vec
     let offset = |part_nest: &Nest, part: Index| {
         let loops = result_loops(part_nest);
         let own = &loops[loops.len() - result_loops(nest).len()..];
-        let (counters, shape): (Vec<_>, Vec<_>) =
-            own.iter().map(|&id| (part_nest.counter(id), part_nest.loops[id].extent)).unzip();
-        part * results as i64 + Index::ravel(&counters, &shape)
+        part * results as i64 + position(part_nest, own)
     };
     let parts = nest.in_parts(id, step);
 

@@ -1,13 +1,13 @@
 //! Merges what the members of a team hold: by shuffles within a subgroup, and through shared memory
 //! beyond one.
 
+use ferrule_graph::Region;
 use ferrule_kernel::{Binary, Cast, Predicate, Scalar, Value};
 use itertools::Itertools;
 
-use super::nest::Seat;
 use super::points::Points;
 use crate::emit::TermEmitter;
-use crate::nest::Fold;
+use crate::gpu::layout::Layout;
 
 /// A round through shared memory merges up to `2^ROUND_BITS` members.
 const ROUND_BITS: u32 = 3;
@@ -17,14 +17,14 @@ impl Points<'_, '_> {
     /// before this one merged in. The whole workgroup must get here together.
     pub(super) fn across_team(
         &mut self,
-        fold: &Fold,
-        seat: &Seat,
+        merge: Option<&Region>,
+        layout: Layout,
         mut total: Vec<Value>,
         mut prefix: Option<Vec<Value>>,
     ) -> (Vec<Value>, Option<Vec<Value>>) {
-        let Some(merge) = &fold.merge else { return (total, prefix) };
-        let mut bit = if seat.layout.is_team_dense { 0 } else { seat.layout.teams.ilog2() };
-        let end = bit + seat.layout.team.ilog2();
+        let Some(merge) = merge else { return (total, prefix) };
+        let mut bit = if layout.is_team_dense { 0 } else { layout.teams.ilog2() };
+        let end = bit + layout.team.ilog2();
         let invocation = self.b().invocation();
         while bit < end {
             let is_near = 1 << bit < self.kernel.machine.subgroup;

@@ -63,7 +63,9 @@ impl Points<'_, '_> {
             };
             this.steps(fold, seat, &levels, &instances, initial.clone())
         });
-        let merged = |totals: &[Value]| self.across_team(fold, seat, totals.to_vec(), None).0;
+        let merged = |totals: &[Value]| {
+            self.across_team(fold.merge.as_ref(), layout, totals.to_vec(), None).0
+        };
         let totals = totals.chunks(fold.inputs.len()).map(merged).collect_vec();
         let is_first = self.kernel.within(&seat.member, 1);
         let stores = self.b().and(exists, is_first);
@@ -149,7 +151,8 @@ impl Points<'_, '_> {
                 let own =
                     inputs.iter().cloned().reduce(|x, y| this.combine(&fold.combiner, &x, &y));
                 let own = own.expect("an invocation takes a step");
-                let (total, earlier) = this.across_team(fold, seat, own, Some(before.to_vec()));
+                let (total, earlier) =
+                    this.across_team(fold.merge.as_ref(), layout, own, Some(before.to_vec()));
                 next.extend(this.combine(&fold.combiner, before, &total));
                 let mut running = earlier.expect("a prefix was asked for");
                 for input in inputs {

@@ -1,12 +1,14 @@
 //! Writes a group's kernel. All its code is scalar; only accesses to memory are vectors.
 
 mod atomic;
+mod attention;
 mod exchange;
 mod fold;
 mod memory;
 mod nest;
 mod points;
 mod product;
+mod staging;
 mod tiles;
 mod transpose;
 
@@ -45,11 +47,12 @@ pub fn emit(spec: &KernelSpec, launch: Launch, machine: Machine) -> Kernel {
         staging: FxHashMap::default(),
         unsettled: FxHashMap::default(),
     };
-    let only = || nests(body).next().expect("a kernel has a nest");
+    let all: Vec<&Nest> = nests(body).collect();
     match launch.kind {
         Kind::Rows => emitter.rows(),
-        Kind::Product(tile) => Points::new(&mut emitter, only()).product(tile),
-        Kind::Transpose => Points::new(&mut emitter, only()).transpose(),
+        Kind::Attention => emitter.attention(all[0], all[1]),
+        Kind::Product(tile) => Points::new(&mut emitter, all[0]).product(tile),
+        Kind::Transpose => Points::new(&mut emitter, all[0]).transpose(),
     }
     emitter.b.finish()
 }
