@@ -11,8 +11,7 @@ cargo test --release --workspace --quiet
 # Many tests start a process, which would otherwise parse all of JAX again.
 unset PYTHONDONTWRITEBYTECODE
 export JAX_PLATFORMS=ferrule_cpu,cpu SEED=${SEED:-0}
-# TestDevices needs sharded programs.
-pytest=(.venv/bin/pytest --quiet --numprocesses auto --dist loadgroup -k 'not TestDevices')
+pytest=(.venv/bin/pytest --quiet --numprocesses auto --dist loadgroup)
 case $1 in
 sample)
     SAMPLE=3 "${pytest[@]}"

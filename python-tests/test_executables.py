@@ -115,10 +115,3 @@ def test_mesh_of_one_device():
     result = jax.jit(lambda x: x * 2)(jax.device_put(np.arange(4), sharding))
     assert result.sharding.is_equivalent_to(sharding, 1)
     assert_array_equal(result, [0, 2, 4, 6])
-
-
-def test_sharded_program_is_refused_clearly():
-    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), "i")
-    x = jax.device_put(np.arange(4), jax.NamedSharding(mesh, jax.P("i")))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="several devices"):
-        x + 1

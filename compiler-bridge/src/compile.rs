@@ -25,14 +25,16 @@ pub fn compile(
     target: &DeviceTarget,
     settings: &Settings,
 ) -> Result<Program> {
-    if options.replicas * options.partitions > 1 {
-        let CompileOptions { replicas, partitions, .. } = options;
-        return Err(unsupported!(
-            "a program runs on one device, not on {replicas} replicas of {partitions} partitions"
-        ));
-    }
     stacker::maybe_grow(STACK_BYTES / 8, STACK_BYTES, || {
-        compile_graph(import_with(format, code, options)?, target, settings)
+        let imported = import_with(format, code, options)?;
+        let CompileOptions { replicas, partitions, .. } = *options;
+        let devices = imported.signature.spread.as_ref().map_or(1, |spread| spread.devices);
+        if replicas.checked_mul(partitions) != Some(devices) {
+            return Err(unsupported!(
+                "this {format} program cannot run on {replicas} replicas of {partitions} partitions"
+            ));
+        }
+        compile_graph(imported, target, settings)
     })
 }
 

@@ -21,7 +21,7 @@ pub use compile::{Settings, compile, compile_graph};
 pub use error::Error;
 use error::{invalid, unsupported};
 pub use hlo::hlo_with_config;
-pub use options::{CompileOptions, DeviceAssignment, EntryLayouts};
+pub use options::{CompileOptions, DeviceAssignment, EntryLayouts, encode_sharding};
 pub use topology::{open_topology, seal_topology};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.
@@ -40,10 +40,10 @@ pub fn import(format: &str, code: &[u8]) -> Result<Imported, Error> {
     import_with(format, code, &CompileOptions::default())
 }
 
-/// [`import`], with the layouts that the options give to an HLO program.
+/// [`import`], with what the options say about layouts and shardings.
 pub fn import_with(format: &str, code: &[u8], options: &CompileOptions) -> Result<Imported, Error> {
     let imported = match format {
-        "mlir" => import::import_module(&mlir::Module::read(code)?)?,
+        "mlir" => import::import_module(&mlir::Module::read(code)?, options)?,
         "hlo" => hlo::import_module(code, options)?,
         _ => return Err(unsupported!("programs in the format {format:?} are not supported")),
     };

@@ -1,5 +1,6 @@
-//! The few fields of `CompileOptionsProto` that matter, and `DeviceAssignmentProto`.
+//! The few fields of `CompileOptionsProto` that matter, `DeviceAssignmentProto` and `OpSharding`.
 
+use ferrule_program::Placement;
 use prost::Message;
 
 use crate::Error;
@@ -18,6 +19,9 @@ pub struct CompileOptions {
     /// Whether the program takes its arguments as one tuple.
     pub tupled_arguments: bool,
     pub layouts: EntryLayouts,
+    /// Which parameters without a sharding may be given any. One entry stands for all.
+    pub free_parameters: Vec<bool>,
+    pub free_results: Vec<bool>,
 }
 
 /// The layouts of an HLO program's parameters and result. StableHLO carries its own.
@@ -41,6 +45,8 @@ impl Default for CompileOptions {
             portable: false,
             tupled_arguments: false,
             layouts: EntryLayouts::default(),
+            free_parameters: Vec::new(),
+            free_results: Vec::new(),
         }
     }
 }
@@ -86,15 +92,13 @@ impl CompileOptions {
                 parameters: options.parameter_layouts,
                 result: build.result_layout,
             },
+            free_parameters: build.free_parameters,
+            free_results: build.free_results,
         })
     }
 }
 
 impl DeviceAssignment {
-    pub fn single(device: i64) -> Self {
-        Self(vec![vec![device]])
-    }
-
     /// A serialised `DeviceAssignmentProto`.
     pub fn encode(&self) -> Vec<u8> {
         DeviceAssignmentProto {
@@ -104,6 +108,32 @@ impl DeviceAssignment {
         }
         .encode_to_vec()
     }
+}
+
+/// A serialised `OpSharding`.
+pub fn encode_sharding(Placement { tiles, holders }: &Placement) -> Vec<u8> {
+    const TILED: i32 = 3;
+    let copies = holders.len() / tiles.iter().product::<usize>();
+    if copies == holders.len() {
+        return ShardingProto::default().encode_to_vec();
+    }
+    let has_copies = copies > 1;
+    let tiles = tiles.iter().chain(has_copies.then_some(&copies)).map(|&n| n as i64).collect();
+    let devices = holders.iter().map(|&device| device.into()).collect();
+    ShardingProto { kind: TILED, tiles, devices, has_copies }.encode_to_vec()
+}
+
+#[derive(Message)]
+struct ShardingProto {
+    #[prost(int32, tag = "1")]
+    kind: i32,
+    #[prost(int64, repeated, tag = "3")]
+    tiles: Vec<i64>,
+    #[prost(int64, repeated, tag = "4")]
+    devices: Vec<i64>,
+    /// Whether the last of `tiles` counts the copies of each tile.
+    #[prost(bool, tag = "6")]
+    has_copies: bool,
 }
 
 #[derive(Message)]
@@ -130,6 +160,10 @@ struct BuildOptionsProto {
     partitions: i64,
     #[prost(message, optional, tag = "9")]
     device_assignment: Option<DeviceAssignmentProto>,
+    #[prost(bool, repeated, tag = "12")]
+    free_results: Vec<bool>,
+    #[prost(bool, repeated, tag = "18")]
+    free_parameters: Vec<bool>,
 }
 
 #[derive(Message)]

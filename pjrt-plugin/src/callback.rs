@@ -34,18 +34,28 @@ pub struct Channels {
 }
 
 impl Channels {
+    /// For the run on the device that is `index` in the call.
+    ///
     /// # Safety
     /// The options are valid, and their callbacks stay so while the channels are used.
-    pub unsafe fn new(options: &PJRT_ExecuteOptions) -> Self {
-        unsafe fn of_first_device<T: Copy>(lists: *mut *mut T, count: usize) -> Shared<Vec<T>> {
+    pub unsafe fn new(options: &PJRT_ExecuteOptions, index: usize) -> Self {
+        unsafe fn of_device<T: Copy>(
+            lists: *mut *mut T,
+            index: usize,
+            count: usize,
+        ) -> Shared<Vec<T>> {
             // SAFETY: if there are callbacks at all, each device has that many.
-            Shared(if count == 0 { Vec::new() } else { unsafe { array(*lists, count) }.to_vec() })
+            Shared(if count == 0 {
+                Vec::new()
+            } else {
+                unsafe { array(*lists.add(index), count) }.to_vec()
+            })
         }
         // SAFETY: the caller's promise.
         unsafe {
             Self {
-                sends: of_first_device(options.send_callbacks, options.num_send_ops),
-                receives: of_first_device(options.recv_callbacks, options.num_recv_ops),
+                sends: of_device(options.send_callbacks, index, options.num_send_ops),
+                receives: of_device(options.recv_callbacks, index, options.num_recv_ops),
                 turn: Mutex::new(()),
             }
         }

@@ -13,13 +13,11 @@ use pjrt_sys::*;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use crate::api::new_extension;
 use crate::device::MemoryKind;
-use crate::entry::{
-    Handle, Shared, blob, bytes, destroy, give, on, serve, shared_list, string, text,
-};
+use crate::entry::{Handle, Shared, blob, bytes, destroy, give, on, shared_list, string, text};
 use crate::layout::{self, Shape};
 use crate::named_value::{self, NamedValue};
+use crate::shardings::Shardings;
 use crate::topology::Topology;
 use crate::{element, error};
 
@@ -27,6 +25,8 @@ pub struct Executable {
     pub program: Program,
     pub parameters: Ports,
     pub results: Ports,
+    /// Of the parameters, and of the results.
+    pub shardings: [Shardings; 2],
     pub source: Source,
     pub fingerprint: String,
     cost: [NamedValue; 3],
@@ -106,14 +106,7 @@ impl Source {
 }
 
 pub fn parse_options(bytes: &[u8]) -> Result<CompileOptions> {
-    let options = CompileOptions::parse(bytes).map_err(error::from_compiler)?;
-    let CompileOptions { replicas, partitions, .. } = options;
-    if replicas > 1 || partitions > 1 {
-        return Err(error::unimplemented(format!(
-            "a program cannot span several devices ({replicas} replicas, {partitions} partitions)"
-        )));
-    }
-    Ok(options)
+    CompileOptions::parse(bytes).map_err(error::from_compiler)
 }
 
 impl Executable {
@@ -133,8 +126,12 @@ impl Executable {
 
     fn new(program: Program, source: Source) -> Result<Arc<Self>> {
         let fingerprint = xxh3_128_with_seed(&source.code, xxh3_64(&source.options));
+        let partitioned = program.signature.spread.as_ref().filter(|spread| !spread.are_replicas);
         Ok(Arc::new(Self {
-            parameters: Ports::new(&program.signature.parameters)?,
+            parameters: Ports::new(program.signature.visible_parameters())?,
+            shardings: partitioned.map_or_else(Default::default, |spread| {
+                [&spread.parameters, &spread.results].map(|placements| Shardings::new(placements))
+            }),
             results: Ports::new(program.signature.visible_results())?,
             fingerprint: format!("{fingerprint:032x}"),
             cost: [
@@ -167,6 +164,14 @@ impl Executable {
         Self::new(program, source)
     }
 
+    /// How many replicas it has, and how many partitions.
+    pub fn counts(&self) -> (usize, usize) {
+        match &self.program.signature.spread {
+            Some(spread) if spread.are_replicas => (spread.devices, 1),
+            spread => (1, spread.as_ref().map_or(1, |spread| spread.devices)),
+        }
+    }
+
     fn code_bytes(&self) -> i64 {
         let kernels = self.program.executable.variants.iter().flat_map(|variant| &variant.kernels);
         kernels.map(|kernel| kernel.object.len() as i64).sum()
@@ -175,7 +180,7 @@ impl Executable {
     fn memory_stats(&self, args: &mut PJRT_Executable_GetCompiledMemoryStats_Args) {
         let Program { signature, plan, constants, .. } = &self.program;
         let donated = signature.results.iter().zip(&signature.donors).filter(|(_, d)| d.is_some());
-        let [argument, host_argument] = bytes_by_memory(&signature.parameters);
+        let [argument, host_argument] = bytes_by_memory(signature.visible_parameters());
         let [output, host_output] = bytes_by_memory(&signature.results);
         let [alias, host_alias] = bytes_by_memory(donated.map(|(port, _)| port));
         let temp = plan.arena_bytes as i64;
@@ -224,8 +229,10 @@ pub fn fill(api: &mut PJRT_Api) {
     on!(api.PJRT_Executable_Name, executable, |executable, args| {
         (args.executable_name, args.executable_name_size) = text(&executable.program.name);
     });
-    serve(&mut api.PJRT_Executable_NumReplicas, |args| args.num_replicas = 1);
-    serve(&mut api.PJRT_Executable_NumPartitions, |args| args.num_partitions = 1);
+    on!(api.PJRT_Executable_NumReplicas, executable, |executable, args| args.num_replicas =
+        executable.counts().0);
+    on!(api.PJRT_Executable_NumPartitions, executable, |executable, args| args.num_partitions =
+        executable.counts().1);
     on!(api.PJRT_Executable_Fingerprint, executable, |executable, args| {
         (args.executable_fingerprint, args.executable_fingerprint_size) =
             text(&executable.fingerprint);
@@ -292,19 +299,4 @@ pub fn fill(api: &mut PJRT_Api) {
             args.serialized_executable_deleter,
         ) = blob(executable.serialize());
     });
-}
-
-/// Says that nothing is sharded. Without this extension, jaxlib converts each program to HLO only
-/// to find that out.
-pub fn shardings_extension(next: *mut PJRT_Extension_Base) -> *mut PJRT_Extension_Base {
-    // SAFETY: the type is that extension.
-    let table: &mut PJRT_Shardings_Extension =
-        unsafe { new_extension(PJRT_Extension_Type_Shardings, next) };
-    serve(&mut table.PJRT_Shardings_PJRT_Executable_ParameterShardings, |args| {
-        (args.num_parameters, args.shardings, args.sharding_sizes) = (0, ptr::null(), ptr::null());
-    });
-    serve(&mut table.PJRT_Shardings_PJRT_Executable_OutputShardings, |args| {
-        (args.num_outputs, args.shardings, args.sharding_sizes) = (0, ptr::null(), ptr::null());
-    });
-    ptr::from_mut(table).cast()
 }

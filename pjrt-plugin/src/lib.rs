@@ -8,6 +8,7 @@
 #![allow(non_upper_case_globals)]
 
 mod api;
+mod assignment;
 mod buffer;
 mod callback;
 mod client;
@@ -22,6 +23,7 @@ mod layout;
 mod loaded;
 mod named_value;
 mod platform;
+mod shardings;
 pub mod tensorflow;
 mod topology;
 mod transfer;

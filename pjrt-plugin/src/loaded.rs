@@ -3,30 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrule_compiler_bridge::DeviceAssignment;
 use ferrule_hal::{Error, Result};
 use ferrule_program::HostCall;
 use ferrule_runtime::{
-    ExecuteOptions, HostHandler, HostOperand, HostResult, LoadedProgram, Tensor,
+    ExecuteOptions, Execution, HostHandler, HostOperand, HostResult, Seat, Tensor,
 };
 use pjrt_sys::*;
 use smallvec::SmallVec;
 
+use crate::assignment::{Assignment, Member};
 use crate::buffer::Buffer;
 use crate::callback::{self, Channels};
 use crate::client::Client;
 use crate::device::{Device, Place};
-use crate::entry::{Handle, Shared, array, blob, borrow, bytes, destroy, give, lend, on, serve};
+use crate::entry::{Handle, array, blob, borrow, bytes, destroy, give, on, serve};
 use crate::entry::{shared_list, text, widened};
 use crate::executable::{Executable, Source, parse_options};
 use crate::ffi::{CallSites, Run};
 
 pub struct Loaded {
     executable: Arc<Executable>,
-    /// On its own device, or on every device if it is portable.
-    programs: Vec<(Arc<Device>, LoadedProgram)>,
-    /// None if it is portable.
-    assigned: Option<Shared<*mut PJRT_Device>>,
+    assignment: Assignment,
     call_sites: Arc<CallSites>,
     deleted: AtomicBool,
 }
@@ -40,30 +37,12 @@ impl Loaded {
     fn new(client: &Client, executable: Arc<Executable>, options: &[u8]) -> Result<Self> {
         let options =
             parse_options(if options.is_empty() { &executable.source.options } else { options })?;
-        let assigned = match &options.device_assignment {
-            _ if options.portable => None,
-            Some(DeviceAssignment(ids)) => Some(client.device(ids[0][0])?),
-            None => Some(client.device(options.device_ordinal.unwrap_or(0) as i64)?),
-        };
-        let load = |device: &Arc<Device>| {
-            // SAFETY: this build's compiler made the program.
-            Ok((device.clone(), unsafe { device.runtime.load(&executable.program) }?))
-        };
-        let devices = assigned.map_or(&client.devices[..], std::slice::from_ref);
         Ok(Self {
-            programs: devices.iter().map(load).collect::<Result<_>>()?,
-            assigned: assigned.map(|device| Shared(lend(&**device))),
+            assignment: Assignment::new(client, &executable, &options)?,
             call_sites: Arc::new(CallSites::new(&executable.program.plan.steps)?),
             deleted: AtomicBool::new(false),
             executable,
         })
-    }
-
-    fn program_on(&self, device: *mut PJRT_Device) -> Result<&(Arc<Device>, LoadedProgram)> {
-        let device = self.assigned.filter(|_| device.is_null()).map_or(device, |own| own.0);
-        let program = self.programs.iter().find(|(own, _)| lend(&**own) == device);
-        program
-            .ok_or_else(|| Error::invalid("the executable is not loaded on the device to run on"))
     }
 
     /// # Safety
@@ -72,15 +51,38 @@ impl Loaded {
         if self.deleted.load(Ordering::Relaxed) {
             return Err(Error::invalid("the executable has been deleted"));
         }
-        if args.num_devices != 1 {
-            return Err(Error::invalid(format!("expected 1 device, got {}", args.num_devices)));
+        let members = self.assignment.taking_part(args.execute_device)?;
+        if args.num_devices != members.len() {
+            let (expected, given) = (members.len(), args.num_devices);
+            return Err(Error::invalid(format!("expected {expected} devices, got {given}")));
         }
-        let (device, program) = self.program_on(args.execute_device)?;
+        // The client gets no outputs unless every device has started.
+        let mut seats = self.assignment.seats().into_iter();
+        let mut executions = SmallVec::<[Execution; 1]>::new();
+        for (index, member) in members.iter().enumerate() {
+            // SAFETY: the arguments are valid, and are for that many devices.
+            executions.push(unsafe { self.start(args, index, member, seats.next()) }?);
+        }
+        for (index, (member, execution)) in members.iter().zip(executions).enumerate() {
+            // SAFETY: as above.
+            unsafe { self.hand_over(args, index, &member.device, execution) }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The arguments are valid, and are for more than `place` devices.
+    unsafe fn start(
+        &self,
+        args: &PJRT_LoadedExecutable_Execute_Args,
+        place: usize,
+        Member { device, program, number_argument, .. }: &Member,
+        seat: Option<Arc<Seat>>,
+    ) -> Result<Execution> {
         // SAFETY: the client passes a list of arguments for each device.
         let handles = unsafe {
-            array(args.argument_lists, 1)
-                .first()
-                .map_or(&[][..], |&list| array(list, args.num_args))
+            let list = array(args.argument_lists, args.num_devices).get(place);
+            list.map_or(&[][..], |&list| array(list, args.num_args))
         };
         let mut arguments = SmallVec::<[&Tensor; 16]>::with_capacity(handles.len());
         for (index, &handle) in handles.iter().enumerate() {
@@ -97,13 +99,14 @@ impl Loaded {
             }
             arguments.push(tensor);
         }
+        arguments.extend(number_argument);
 
         // SAFETY: the options are valid, and their callbacks stay so until the run has ended.
         let (kept, channels) = unsafe {
             widened(args.options, |options| {
                 let count = options.num_non_donatable_input_indices;
                 let kept = array(options.non_donatable_input_indices, count);
-                Ok((kept, program.calls_host().then(|| Channels::new(options))))
+                Ok((kept, program.calls_host().then(|| Channels::new(options, place))))
             })
         }?;
         let kept: SmallVec<[usize; 16]> = kept.iter().map(|&index| index as usize).collect();
@@ -111,9 +114,18 @@ impl Loaded {
             let run = Run::new(device.description.id);
             Arc::new(Host { channels, call_sites: self.call_sites.clone(), run })
         });
-        let execution =
-            program.execute(&arguments, ExecuteOptions { non_donatable: &kept, host })?;
+        program.execute(&arguments, ExecuteOptions { non_donatable: &kept, host, seat })
+    }
 
+    /// # Safety
+    /// The arguments are valid, and are for more than `list` devices.
+    unsafe fn hand_over(
+        &self,
+        args: &PJRT_LoadedExecutable_Execute_Args,
+        list: usize,
+        device: &Arc<Device>,
+        execution: Execution,
+    ) -> Result<()> {
         let results = &self.executable.results;
         let (mut outputs, axes) =
             (execution.outputs, &self.executable.program.signature.dynamic_axes);
@@ -122,11 +134,11 @@ impl Loaded {
             let place = Place { device: device.clone(), kind: results.kinds[index] };
             let buffer = Buffer::give(tensor, shapes[index].clone(), place);
             // SAFETY: the client has room for every output of each device.
-            unsafe { args.output_lists.read().add(index).write(buffer) };
+            unsafe { args.output_lists.add(list).read().add(index).write(buffer) };
         }
         if !args.device_complete_events.is_null() {
             // SAFETY: the client has room for an event of each device.
-            unsafe { args.device_complete_events.write(give(execution.done)) };
+            unsafe { args.device_complete_events.add(list).write(give(execution.done)) };
         }
         Ok(())
     }
@@ -153,6 +165,7 @@ impl HostHandler for Host {
                 self.channels.exchange(callback::first_channel(attributes)?, operands, results)
             }
             HostCall::Custom { .. } => self.call_sites.call(call, self.run, operands, results),
+            HostCall::Collective(_) | HostCall::Await => unreachable!("the runtime serves these"),
         }
     }
 }
@@ -203,20 +216,19 @@ pub fn fill(api: &mut PJRT_Api) {
     });
     on!(api.PJRT_LoadedExecutable_AddressableDevices, executable, |loaded, args| {
         (args.addressable_devices, args.num_addressable_devices) =
-            shared_list(loaded.assigned.as_slice());
+            shared_list(&loaded.assignment.handles);
     });
     on!(api.PJRT_LoadedExecutable_AddressableDeviceLogicalIds, executable, |loaded, args| {
-        static FIRST: PJRT_LogicalDeviceIds = PJRT_LogicalDeviceIds { replica: 0, partition: 0 };
-        args.addressable_device_logical_ids = (&raw const FIRST).cast_mut();
-        args.num_addressable_device_logical_ids = loaded.assigned.iter().len();
+        let ids = &loaded.assignment.logical_ids;
+        args.addressable_device_logical_ids = ids.as_ptr().cast_mut();
+        args.num_addressable_device_logical_ids = ids.len();
     });
     on!(api.PJRT_LoadedExecutable_GetDeviceAssignment, executable, |loaded, args| {
-        let id = loaded.assigned.map(|_| loaded.programs[0].0.description.id.into());
         (
             args.serialized_bytes,
             args.serialized_bytes_size,
             args.serialized_device_assignment,
             args.serialized_device_assignment_deleter,
-        ) = blob(id.map_or_else(Vec::new, |id| DeviceAssignment::single(id).encode()));
+        ) = blob(loaded.assignment.encoded.clone());
     });
 }

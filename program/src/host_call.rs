@@ -1,4 +1,4 @@
-//! Calls from a program into its client's code.
+//! Calls from a program to what lies outside its device: its client's code, and its peers.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,18 @@ pub enum HostCall {
         /// operand's data in the result's memory, and be given that memory for both.
         aliases: Vec<(usize, usize)>,
     },
+    /// Exchanges data with other devices. In a plan it only starts the exchange: up to its
+    /// [`Await`](Self::Await), no step writes the operand or touches the result.
+    Collective(crate::Collective),
+    /// Waits for the collective that has the same operand and result.
+    Await,
+}
+
+impl HostCall {
+    /// Whether the runtime serves it, and not the client.
+    pub fn is_among_devices(&self) -> bool {
+        matches!(self, Self::Collective(_) | Self::Await)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ mod launch;
 mod plan;
 mod routine;
 mod serialise;
+mod spread;
 mod target;
 mod types;
 mod validate;
@@ -31,6 +32,7 @@ pub use launch::*;
 pub use plan::*;
 pub use routine::*;
 pub use serialise::*;
+pub use spread::*;
 pub use target::*;
 pub use types::*;
 pub use validate::*;
@@ -83,9 +85,16 @@ pub struct Signature {
     /// Pairs of a result and an axis, of which only a leading part counts. The last results say how
     /// much: one `i32` scalar for each pair.
     pub dynamic_axes: Vec<(usize, usize)>,
+    /// Present if the program runs on several devices. The ports are then those of one device.
+    pub spread: Option<Spread>,
 }
 
 impl Signature {
+    /// The parameters, less the device's number.
+    pub fn visible_parameters(&self) -> &[Port] {
+        &self.parameters[..self.parameters.len().saturating_sub(self.spread.iter().len())]
+    }
+
     /// The results, less the sizes of dynamic axes.
     pub fn visible_results(&self) -> &[Port] {
         &self.results[..self.results.len().saturating_sub(self.dynamic_axes.len())]

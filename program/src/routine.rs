@@ -111,6 +111,20 @@ impl Routine {
         }
     }
 
+    /// The same routine on another number of items.
+    pub fn with_batch(&self, count: usize) -> Self {
+        let mut routine = self.clone();
+        if let Self::Matrix { batch, .. }
+        | Self::Permutation { batch, .. }
+        | Self::Fft { batch, .. }
+        | Self::Sort { batch, .. }
+        | Self::Argsort { batch, .. } = &mut routine
+        {
+            *batch = count;
+        }
+        routine
+    }
+
     pub fn operand_types(&self) -> Vec<TensorType> {
         self.batched(&self.ports()[0])
     }

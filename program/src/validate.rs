@@ -1,6 +1,6 @@
 //! Checks that a program keeps the promises in the documentation of its types.
 
-use crate::{Program, Region, Slot, Step, Storage, TensorType};
+use crate::{HostCall, Program, Region, Slot, Step, Storage, TensorType};
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid program: {0}")]
@@ -96,7 +96,11 @@ impl Program {
                     slots.iter().zip(&types).try_for_each(|(s, ty)| self.holds(*s, ty, written))?;
                 }
             }
-            Step::Host { operands, results, .. } => {
+            Step::Host { call, operands, results } => {
+                require!(
+                    self.can_make(call, operands, results),
+                    "{call:?} does not fit the program"
+                );
                 operands.iter().try_for_each(|(slot, ty)| self.holds(*slot, ty, false))?;
                 results.iter().try_for_each(|(slot, ty)| self.holds(*slot, ty, true))?;
             }
@@ -113,6 +117,21 @@ impl Program {
             }
         }
         Ok(())
+    }
+
+    fn can_make(
+        &self,
+        call: &HostCall,
+        operands: &[(Slot, TensorType)],
+        results: &[(Slot, TensorType)],
+    ) -> bool {
+        match (call, &self.signature.spread, operands, results) {
+            (HostCall::Collective(collective), Some(spread), [(_, operand)], [(_, result)]) => {
+                collective.fits(spread.devices, [operand, result])
+            }
+            (HostCall::Await, Some(_), [_], [_]) => true,
+            _ => !call.is_among_devices(),
+        }
     }
 
     fn holds(&self, slot: Slot, ty: &TensorType, written: bool) -> Checked {

@@ -22,7 +22,7 @@ from jax._src import (
 )
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
-from jax._src.lax import linalg, special
+from jax._src.lax import linalg, parallel, special
 from jax._src.lax.control_flow import conditionals
 from jax._src.lib import _profiler, xla_client
 from jax._src.random import threefry2x32
@@ -232,6 +232,16 @@ def portable_cpu_rules() -> dict[core.Primitive, Callable[..., Any]]:
         special.digamma_p: getattr(special, "_cpu_digamma_lowering", None),
     }
     return {primitive: rule for primitive, rule in rules.items() if rule}
+
+
+def broadcast_rules() -> dict[core.Primitive, Callable[..., Any]]:
+    """The rules for `pbroadcast`, which JAX registers only for GPUs."""
+    names = ["pbroadcast", "pbroadcast_dynamic"]
+    return {
+        getattr(parallel, f"{name}_p"): getattr(parallel, f"_{name}_lowering")
+        for name in names
+        if hasattr(parallel, f"{name}_p")
+    }
 
 
 def replace_callback_emitter(platform: str, emit: Callable[..., Any]) -> None:

@@ -32,6 +32,7 @@ def register(platform: str) -> None:
     )
     rules = {
         **_jax_private.portable_cpu_rules(),
+        **_jax_private.broadcast_rules(),
         _jax_private.threefry2x32_p: _threefry2x32,
         lax.cumlogsumexp_p: mlir.lower_fun(_cumlogsumexp, multiple_results=False),
         lax.cond_p: _taking_cpu_branch(lax.cond_p, "branches_platforms", platform),

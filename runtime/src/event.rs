@@ -96,7 +96,7 @@ impl Event {
 }
 
 /// The host's side of an event. Dropping it unfulfilled fails the event.
-pub struct Promise(Arc<Completion>);
+pub struct Promise(pub(crate) Arc<Completion>);
 
 impl Device {
     /// An event that the host completes.

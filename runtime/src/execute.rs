@@ -8,7 +8,8 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use crate::host::{self, HostContext, HostHandler};
-use crate::record::{Recorded, record};
+use crate::record::{Body, Recorded, record};
+use crate::spread::{Seat, Walk};
 use crate::tensor::{Storage, deleted};
 use crate::timeline::Dependencies;
 use crate::{Device, Event, Tensor};
@@ -16,7 +17,7 @@ use crate::{Device, Event, Tensor};
 /// A program that is ready to run on one device, from any number of threads.
 pub struct LoadedProgram {
     device: Device,
-    commands: Arc<dyn CommandBuffer>,
+    body: Body,
     calls_host: bool,
     parameters: Vec<Parameter>,
     results: Vec<Output>,
@@ -40,6 +41,8 @@ pub struct ExecuteOptions<'a> {
     pub non_donatable: &'a [usize],
     /// Needed if the program [calls the host](LoadedProgram::calls_host).
     pub host: Option<Arc<dyn HostHandler>>,
+    /// Needed if the program [meets other devices](LoadedProgram::meets_peers).
+    pub seat: Option<Arc<Seat>>,
 }
 
 pub struct Execution {
@@ -59,7 +62,7 @@ impl Device {
         }
         program.validate().map_err(|error| Error::invalid(error.to_string()))?;
         // SAFETY: the program is valid, and the caller vouches for its kernels.
-        let Recorded { commands, calls_host } = unsafe { record(&**self.hal(), program) }?;
+        let Recorded { body, calls_host } = unsafe { record(&**self.hal(), program) }?;
 
         let parameters = signature.parameters.iter();
         let mut parameters: Vec<_> =
@@ -72,13 +75,17 @@ impl Device {
             .map(|(port, &donor)| Output { ty: port.ty.clone(), bytes: port.ty.bytes(), donor })
             .collect();
         let (device, arena_bytes) = (self.clone(), program.plan.arena_bytes);
-        Ok(LoadedProgram { device, commands, calls_host, parameters, results, arena_bytes })
+        Ok(LoadedProgram { device, body, calls_host, parameters, results, arena_bytes })
     }
 }
 
 impl LoadedProgram {
     pub fn calls_host(&self) -> bool {
         self.calls_host
+    }
+
+    pub fn meets_peers(&self) -> bool {
+        matches!(self.body, Body::Staged(_))
     }
 
     /// Starts a run. If this fails, no argument was donated; errors of the run itself, and of its
@@ -92,8 +99,11 @@ impl LoadedProgram {
             let (expected, given) = (self.parameters.len(), arguments.len());
             return Err(Error::invalid(format!("expected {expected} arguments, got {given}")));
         }
+        if self.meets_peers() && options.seat.is_none() {
+            return Err(Error::invalid("the program has collectives, but was given no seat"));
+        }
         if options.non_donatable.iter().all(|&index| !self.donates(index))
-            && let Some(execution) = self.try_execute(arguments, &options.host)?
+            && let Some(execution) = self.try_execute(arguments, &options)?
         {
             return Ok(execution);
         }
@@ -130,7 +140,7 @@ impl LoadedProgram {
         for (index, copy) in &copies {
             substituted[*index] = copy;
         }
-        let execution = self.try_execute(&substituted, &options.host)?;
+        let execution = self.try_execute(&substituted, options)?;
         if execution.is_some() {
             consumed.into_iter().for_each(Tensor::delete);
         }
@@ -138,17 +148,26 @@ impl LoadedProgram {
     }
 
     /// Gives nothing if the memory of a donated argument cannot be taken.
-    fn try_execute(&self, arguments: &[&Tensor], host: &HostContext) -> Result<Option<Execution>> {
-        if self.commands.is_brief()
-            && let Some(execution) = self.try_run_now(arguments)?
+    fn try_execute(
+        &self,
+        arguments: &[&Tensor],
+        options: &ExecuteOptions,
+    ) -> Result<Option<Execution>> {
+        if let Body::Whole(commands) = &self.body
+            && commands.is_brief()
+            && let Some(execution) = self.try_run_now(&**commands, arguments)?
         {
             return Ok(Some(execution));
         }
-        self.try_submit(arguments, host)
+        self.try_submit(arguments, options)
     }
 
     /// Runs on the calling thread, if nothing has to be waited for.
-    fn try_run_now(&self, arguments: &[&Tensor]) -> Result<Option<Execution>> {
+    fn try_run_now(
+        &self,
+        commands: &dyn CommandBuffer,
+        arguments: &[&Tensor],
+    ) -> Result<Option<Execution>> {
         let mut claims = SmallVec::<[Claim; 8]>::with_capacity(arguments.len());
         let mut bindings = Bindings::with_capacity(arguments.len() + self.results.len() + 1);
         for (index, (tensor, parameter)) in arguments.iter().zip(&self.parameters).enumerate() {
@@ -173,7 +192,7 @@ impl LoadedProgram {
         let _arena = bind_arena(&self.device, self.arena_bytes, &mut bindings)?;
         // SAFETY: the claims keep the arguments alive and unwritten, and the donated ones unread.
         // Nothing else knows the other results or the arena.
-        let result = unsafe { self.commands.run_now(&bindings) };
+        let result = unsafe { commands.run_now(&bindings) };
         claims.iter_mut().for_each(Claim::surrender);
         if result.is_err() {
             outputs.iter_mut().for_each(|output| output.writer = Event::settled(result.clone()));
@@ -181,7 +200,11 @@ impl LoadedProgram {
         Ok(Some(Execution { outputs, done: Event::settled(result) }))
     }
 
-    fn try_submit(&self, arguments: &[&Tensor], host: &HostContext) -> Result<Option<Execution>> {
+    fn try_submit(
+        &self,
+        arguments: &[&Tensor],
+        options: &ExecuteOptions,
+    ) -> Result<Option<Execution>> {
         self.check_donors_are_distinct(arguments)?;
         let mut dependencies = Dependencies::begin();
         let claims = arguments.iter().zip(&self.parameters);
@@ -224,15 +247,19 @@ impl LoadedProgram {
         if self.calls_host {
             host::set_last_caller(done.clone());
         }
-        scheduled.submit(Run {
-            device: self.device.clone(),
-            commands: self.commands.clone(),
-            storages,
-            arena_bytes: self.arena_bytes,
-            host: host.clone(),
-            arena: None,
-            bindings: Bindings::new(),
-        });
+        let (device, arena_bytes, host) =
+            (self.device.clone(), self.arena_bytes, options.host.clone());
+        let memory =
+            Memory { device, storages, arena_bytes, arena: None, bindings: Bindings::new() };
+        match &self.body {
+            Body::Whole(commands) => {
+                scheduled.submit(Run { commands: commands.clone(), memory, host })
+            }
+            Body::Staged(stages) => {
+                let seat = options.seat.clone().expect("it was asked for");
+                Walk::begin(stages.clone(), memory, host, seat, scheduled.open());
+            }
+        }
         Ok(Some(Execution { outputs, done }))
     }
 
@@ -321,29 +348,41 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// A submitted run.
-struct Run {
-    device: Device,
-    commands: Arc<dyn CommandBuffer>,
+/// The memory of a submitted run.
+pub(crate) struct Memory {
+    pub device: Device,
     /// Of the parameters, then of the results.
     storages: Vec<Arc<Storage>>,
     arena_bytes: usize,
-    host: HostContext,
     arena: Option<Buffer>,
-    bindings: Bindings,
+    pub bindings: Bindings,
 }
 
-impl Operation for Run {
-    fn start(&mut self, _: &dyn Workers) -> Result<Option<Invocation<'_>>> {
+impl Memory {
+    /// Allocates what has no memory yet, and fills the binding table.
+    pub fn bind(&mut self) -> Result<()> {
         self.bindings.clear();
         self.bindings.reserve(self.storages.len() + 1);
         for storage in &self.storages {
             self.bindings.push(storage.buffer()?.span());
         }
         self.arena = bind_arena(&self.device, self.arena_bytes, &mut self.bindings)?;
+        Ok(())
+    }
+}
+
+struct Run {
+    commands: Arc<dyn CommandBuffer>,
+    memory: Memory,
+    host: HostContext,
+}
+
+impl Operation for Run {
+    fn start(&mut self, _: &dyn Workers) -> Result<Option<Invocation<'_>>> {
+        self.memory.bind()?;
         // SAFETY: the run owns its memory. It follows the writers of its arguments and the readers
         // of those donated, and is on record as the reader or writer of each.
-        Ok(Some(unsafe { Invocation::new(&*self.commands, &self.bindings, &self.host) }))
+        Ok(Some(unsafe { Invocation::new(&*self.commands, &self.memory.bindings, &self.host) }))
     }
 
     fn may_start_early(&self) -> bool {

@@ -13,9 +13,16 @@ use ferrule_program::{Program, Slot, Step, Storage, TensorType};
 use crate::hazards::Hazards;
 use crate::host::ClientFunction;
 use crate::routine::RoutineFunction;
+use crate::spread::Stages;
+
+pub(crate) enum Body {
+    Whole(Arc<dyn CommandBuffer>),
+    /// For a program with collectives.
+    Staged(Arc<Stages>),
+}
 
 pub(crate) struct Recorded {
-    pub commands: Arc<dyn CommandBuffer>,
+    pub body: Body,
     pub calls_host: bool,
 }
 
@@ -34,17 +41,20 @@ pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Resu
         };
         Slice { source, offset: region.offset, bytes: region.bytes }
     });
-    let hazards = Hazards::new(&program.plan);
-    let mut recorder = Recorder { device, program, hazards, executable: None, calls_host: false };
-    let commands = recorder.list(&program.plan.steps)?;
-    let recording = Recording { affinity: QueueAffinity::ANY, slots: slots.collect(), commands };
-    // SAFETY: the caller vouches for the kernels. A valid program gives routines and host calls
-    // slots that hold their types, and never writes to a constant.
-    let recording = unsafe { recording.validate(device.queues()) }?;
-    Ok(Recorded {
-        commands: device.create_command_buffer(recording)?,
-        calls_host: recorder.calls_host,
-    })
+    let (slots, hazards) = (slots.collect(), Hazards::new(&program.plan));
+    let mut recorder =
+        Recorder { device, program, slots, hazards, executable: None, calls_host: false };
+    // SAFETY: the caller's promise.
+    let body = unsafe {
+        if Stages::are_needed(program) {
+            Body::Staged(Arc::new(Stages::record(&mut recorder, program)?))
+        } else {
+            let (commands, slots) =
+                (recorder.list(&program.plan.steps)?, std::mem::take(&mut recorder.slots));
+            Body::Whole(recorder.finish(slots, commands)?)
+        }
+    };
+    Ok(Recorded { body, calls_host: recorder.calls_host })
 }
 
 fn upload_constant(device: &dyn hal::Device, data: &[u8]) -> Result<Arc<Buffer>> {
@@ -54,9 +64,10 @@ fn upload_constant(device: &dyn hal::Device, data: &[u8]) -> Result<Arc<Buffer>>
     Ok(Arc::new(buffer))
 }
 
-struct Recorder<'a> {
+pub(crate) struct Recorder<'a> {
     device: &'a dyn hal::Device,
     program: &'a Program,
+    pub slots: Vec<Slice>,
     hazards: Hazards<'a>,
     /// Loaded by the first dispatch, since a program without any may have no variant.
     executable: Option<Arc<dyn hal::Executable>>,
@@ -64,7 +75,21 @@ struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    fn list(&mut self, steps: &[Step]) -> Result<Vec<Command>> {
+    /// # Safety
+    /// The commands come from a valid program whose kernels keep within their bindings, and the
+    /// slots name the memory that it gave them.
+    pub unsafe fn finish(
+        &self,
+        slots: Vec<Slice>,
+        commands: Vec<Command>,
+    ) -> Result<Arc<dyn CommandBuffer>> {
+        let recording = Recording { affinity: QueueAffinity::ANY, slots, commands };
+        // SAFETY: the caller vouches for the kernels. A valid program gives routines and host calls
+        // slots that hold their types, and never writes to a constant.
+        self.device.create_command_buffer(unsafe { recording.validate(self.device.queues()) }?)
+    }
+
+    pub fn list(&mut self, steps: &[Step]) -> Result<Vec<Command>> {
         let mut commands = Vec::with_capacity(2 * steps.len());
         for step in steps {
             commands.extend(self.hazards.needs_barrier(step).then_some(Command::Barrier));

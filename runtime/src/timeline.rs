@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use crate::event::Completion;
-use crate::{Device, Event};
+use crate::{Device, Event, Promise};
 
 /// How many timelines are remembered, so that choosing stays quick with much work pending.
 const KEPT_TIMELINES: usize = 8;
@@ -107,6 +107,12 @@ impl Scheduled {
         Event::submitted(self.completion.clone())
     }
 
+    /// For work that takes several submissions, and so ends itself.
+    pub fn open(self) -> Opened {
+        let Self { completion, dependencies: Dependencies { waits, inputs, .. } } = self;
+        Opened { waits, inputs: inputs.into_vec(), done: Promise(completion) }
+    }
+
     /// The work may run before this returns, so the caller must hold no lock.
     pub fn submit(self, work: impl Operation + 'static) {
         let Self { completion, dependencies: Dependencies { waits, inputs, turn } } = self;
@@ -116,6 +122,14 @@ impl Scheduled {
         let operation = Box::new(Tracked { work, inputs, completion });
         device.submit(Submission { waits, operation, signals });
     }
+}
+
+pub(crate) struct Opened {
+    pub waits: Timepoints,
+    /// The events whose errors the work takes on.
+    pub inputs: Vec<Event>,
+    /// To be fulfilled no earlier than the waits are reached.
+    pub done: Promise,
 }
 
 /// Carries errors from event to event, past the timelines.

@@ -27,6 +27,7 @@ pub(super) fn finish(
         results: ports(&graph.types(&graph.results), options.layouts.result.as_slice())?,
         donors: vec![None; graph.results.len()],
         dynamic_axes: result_axes.0,
+        spread: None,
     };
 
     let firsts: Vec<usize> = parameters

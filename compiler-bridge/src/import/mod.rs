@@ -9,43 +9,50 @@ mod custom_call;
 mod dimensions;
 pub(crate) mod layout;
 mod library;
+mod meshes;
 mod operations;
 pub(crate) mod signature;
 mod site;
+mod spread;
 
 use std::sync::Arc;
 
-use ferrule_graph::{Builder, Graph, Value, Values};
+use ferrule_graph::{Axes, Builder, Graph, Value, Values};
+use ferrule_program::Signature;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::{Closure, check_types};
 use crate::mlir::{MAX_NESTING, Module, Operation, Region, ValueId};
-use crate::{Error, Imported};
+use crate::{CompileOptions, Error, Imported};
+use meshes::Meshes;
 pub(crate) use operations::elementwise_op;
 use site::Site;
 
 /// The most operations that a program may have once its calls are inlined.
 pub(crate) const MAX_OPERATIONS: usize = 1 << 22;
 
-pub(crate) fn import_module(module: &Module) -> Result<Imported> {
+pub(crate) fn import_module(module: &Module, options: &CompileOptions) -> Result<Imported> {
     let attributes = module.attributes(&module.root)?;
-    for (count, what) in [("mhlo.num_partitions", "partitions"), ("mhlo.num_replicas", "replicas")]
-    {
-        if let Some(count @ 2..) = attributes.find(count).map(|n| n.integer()).transpose()? {
-            return Err(unsupported!("the program has {count} {what}; only one is supported"));
-        }
-    }
     let mut importer = Importer::new(module)?;
     let graph = importer.function(b"main")?.graph;
-    let main = importer.definitions[&b"main"[..]];
+    let (main, meshes) = (importer.definitions[&b"main"[..]], importer.meshes.take());
     drop(importer);
     let name = attributes.find("sym_name").map(|name| name.text()).transpose()?;
-    let signature = signature::read(module, main, &graph)?;
+    let (mut graph, mut spread) = (Arc::unwrap_or_clone(graph), None);
+    let [mut inputs, outputs] = signature::port_attributes(module, main, &graph)?;
+    if let Some(mut meshes) = meshes {
+        let (local, placed) =
+            spread::partition_main(&mut meshes, graph, [&inputs, &outputs], options)?;
+        (graph, spread) = (local, Some(placed));
+        // For the device's number.
+        inputs.push(Default::default());
+    }
+    let signature = Signature { spread, ..signature::read(&graph, &inputs, &outputs)? };
     Ok(Imported {
         name: name.unwrap_or("main".into()).into_owned(),
-        graph: layout::apply(Arc::unwrap_or_clone(graph), &signature),
+        graph: layout::apply(graph, &signature),
         signature,
     })
 }
@@ -62,6 +69,10 @@ struct Importer<'m> {
     /// What the current function has come to so far.
     extent: Extent,
     report: Report,
+    /// Present if the module spans several devices.
+    meshes: Option<Meshes<'m>>,
+    /// Those of the open manual computations.
+    manual_axes: Axes,
 }
 
 #[derive(Clone)]
@@ -107,6 +118,8 @@ impl<'m> Importer<'m> {
             depth: 0,
             extent: Extent::default(),
             report: Report::Cause,
+            meshes: Meshes::read(module)?,
+            manual_axes: Axes::new(),
         })
     }
 

@@ -13,6 +13,9 @@ use crate::lower::{
 
 /// Whatever leads to another region is in a function of its own, so that nesting costs little stack.
 pub(super) fn import(site: &mut Site) -> Result<Vec<Value>> {
+    if let Some(import) = super::spread::operation(site) {
+        return import(site);
+    }
     let import: fn(&mut Site) -> Result<Vec<Value>> = match (site.name.dialect, site.name.base) {
         ("vhlo", "call") => |site| site.call("callee"),
         ("vhlo", "composite") => composite,

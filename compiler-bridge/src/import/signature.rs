@@ -7,13 +7,25 @@ use super::layout;
 use crate::error::{Result, ensure};
 use crate::mlir::{Attribute, Attributes, Module, Operation, ValueId};
 
-pub(super) fn read(module: &Module, main: &Operation, graph: &Graph) -> Result<Signature> {
+/// The attributes of each parameter, and those of each result.
+pub(super) fn port_attributes<'m>(
+    module: &'m Module<'m>,
+    main: &Operation,
+    graph: &Graph,
+) -> Result<[Vec<Attributes<'m>>; 2]> {
     let (attributes, body) = (module.attributes(main)?, &main.regions[0]);
     let returned = body.operations.last().into_iter().flat_map(|last| last.operands.clone());
     let inputs = per_tensor(module, attributes.get("arg_attrs")?, body.arguments.clone())?;
     let outputs = per_tensor(module, attributes.get("res_attrs")?, returned)?;
     ensure!(outputs.len() == graph.results.len(), "main's results do not match their types");
+    Ok([inputs, outputs])
+}
 
+pub(super) fn read(
+    graph: &Graph,
+    inputs: &[Attributes],
+    outputs: &[Attributes],
+) -> Result<Signature> {
     let port = |(ty, attributes): (&ferrule_graph::TensorType, &Attributes)| {
         let kind = attributes.find("mhlo.memory_kind").map(Attribute::text).transpose()?;
         let memory_kind = kind.filter(|kind| kind != "device").map(String::from);
@@ -21,8 +33,8 @@ pub(super) fn read(module: &Module, main: &Operation, graph: &Graph) -> Result<S
         let major_to_minor = mode.map_or(Ok(None), |mode| layout::parse(&mode, ty.rank()))?;
         Ok(Port { ty: layout::stored(ty, major_to_minor.as_ref()), memory_kind, major_to_minor })
     };
-    let parameters = graph.parameter_types().iter().zip(&inputs).map(port);
-    let results = graph.results.iter().map(|&result| graph.ty(result)).zip(&outputs).map(port);
+    let parameters = graph.parameter_types().iter().zip(inputs).map(port);
+    let results = graph.results.iter().map(|&result| graph.ty(result)).zip(outputs).map(port);
     let mut signature = Signature {
         parameters: parameters.collect::<Result<_>>()?,
         results: results.collect::<Result<_>>()?,

@@ -11,7 +11,7 @@ use crate::lower::Closure;
 use crate::mlir::{Attribute, Attributes, Module, Operation, OperationName, Type};
 
 pub(super) struct Site<'s, 'm> {
-    importer: &'s mut Importer<'m>,
+    pub importer: &'s mut Importer<'m>,
     pub b: &'s mut Builder,
     pub module: &'m Module<'m>,
     pub operation: &'m Operation,

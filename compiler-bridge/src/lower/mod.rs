@@ -7,6 +7,7 @@ pub(crate) mod batch_norm;
 pub(crate) mod bits;
 mod checks;
 mod closure;
+pub(crate) mod collective;
 mod comparator;
 pub(crate) mod contraction;
 pub(crate) mod control;

@@ -12,10 +12,10 @@ use crate::lower::{MAX_RANK, integers_of};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Attribute<'m> {
-    module: &'m Module<'m>,
-    index: usize,
+    pub(super) module: &'m Module<'m>,
+    pub(super) index: usize,
     /// What errors call it.
-    name: &'m str,
+    pub(super) name: &'m str,
 }
 
 pub(crate) enum Decoded<'m> {
@@ -110,7 +110,7 @@ impl<'m> Attribute<'m> {
     }
 
     /// The encoding with the code of the attribute's kind, and the data after that code.
-    fn open(self) -> Result<((Encoding, u64), Cursor<'m>)> {
+    pub(super) fn open(self) -> Result<((Encoding, u64), Cursor<'m>)> {
         let missing = || invalid!("{} is attribute {}, which is missing", self.name, self.index);
         let entry = self.module.attributes.get(self.index).ok_or_else(missing)?;
         let Entry { encoding, mut data } = *entry;
@@ -118,7 +118,7 @@ impl<'m> Attribute<'m> {
         Ok(((encoding, code), data))
     }
 
-    fn child(self, data: &mut Cursor) -> Result<Self> {
+    pub(super) fn child(self, data: &mut Cursor) -> Result<Self> {
         Ok(Self { index: data.index()?, ..self })
     }
 
@@ -127,7 +127,7 @@ impl<'m> Attribute<'m> {
         data.look_up(&self.module.types, index, "type")
     }
 
-    fn is_not(self, expected: &str) -> Error {
+    pub(super) fn is_not(self, expected: &str) -> Error {
         invalid!("the attribute {} is not {expected}", self.name)
     }
 
@@ -236,8 +236,12 @@ impl<'m> Attribute<'m> {
 
     /// The elements of a tensor that has one or two integers or booleans for each of some axes.
     pub fn integers(self) -> Result<Vec<i64>> {
+        self.integers_up_to(2 * MAX_RANK)
+    }
+
+    pub(super) fn integers_up_to(self, most: usize) -> Result<Vec<i64>> {
         let (ty, literal) = self.tensor()?;
-        let count = Some(ty.element_count()).filter(|&count| count <= 2 * MAX_RANK);
+        let count = Some(ty.element_count()).filter(|&count| count <= most);
         let integers = count.and_then(|count| integers_of(ty.element, &literal, count));
         integers.ok_or_else(|| self.is_not("a short list of integers"))
     }

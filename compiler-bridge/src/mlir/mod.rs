@@ -7,6 +7,7 @@ mod attribute;
 mod cursor;
 mod operation;
 mod properties;
+mod sharding;
 mod types;
 
 use std::cell::OnceCell;
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 pub(crate) use attribute::{Attribute, Attributes, Decoded};
 use cursor::Cursor;
 pub(crate) use operation::{Operation, Region, ValueId};
+pub(crate) use sharding::{AxisReference, MeshAttribute, MeshReference, ShardingAttribute};
 pub(crate) use types::Type;
 
 use crate::error::{Result, ensure, unsupported};
@@ -77,6 +79,7 @@ struct Entry<'m> {
 enum Encoding {
     Builtin,
     Vhlo,
+    Sdy,
     /// Assembly text, or another dialect's own encoding.
     Opaque,
 }
@@ -183,6 +186,7 @@ fn read_entries<'m>(
         let own_encoding = match *sizes.look_up(dialects, index, "dialect")? {
             "builtin" => Encoding::Builtin,
             "vhlo" => Encoding::Vhlo,
+            "sdy" => Encoding::Sdy,
             _ => Encoding::Opaque,
         };
         for _ in 0..sizes.varint()? {

@@ -6,6 +6,9 @@ pub(super) fn names(dialect: &str, operation: &str) -> &'static [&'static str] {
     match (dialect, operation) {
         ("vhlo", _) => {}
         ("sdy", "constant") => return &["value"],
+        ("sdy", "manual_computation") => return &["in_shardings", "manual_axes", "out_shardings"],
+        ("sdy", "mesh") => return &["mesh", "sym_name"],
+        ("sdy", "reshard" | "sharding_constraint") => return &["sharding"],
         _ => return &[],
     }
     match operation {

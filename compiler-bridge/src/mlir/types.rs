@@ -64,7 +64,7 @@ fn tensor(mut data: Cursor, entries: &[Entry]) -> Result<Type> {
 }
 
 fn describe_unknown(Entry { encoding, mut data }: Entry) -> Result<String> {
-    if encoding == Encoding::Opaque {
+    if matches!(encoding, Encoding::Sdy | Encoding::Opaque) {
         return Ok("another dialect's type".into());
     }
     Ok(match (encoding, data.varint()?) {
@@ -104,7 +104,7 @@ fn real_element(Entry { encoding, mut data }: Entry) -> Result<Option<ElementTyp
     let table = match encoding {
         Encoding::Vhlo => VHLO,
         Encoding::Builtin => BUILTIN,
-        Encoding::Opaque => return Ok(None),
+        Encoding::Sdy | Encoding::Opaque => return Ok(None),
     };
     let code = data.varint()?;
     if (encoding, code) == (Encoding::Builtin, 0) {

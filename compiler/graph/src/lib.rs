@@ -16,6 +16,7 @@ mod op;
 mod passes;
 mod routines;
 mod simplify;
+mod spmd;
 mod text;
 mod verify;
 
@@ -30,5 +31,6 @@ pub use literal::Literal;
 pub use op::{Addressing, Contraction, Factors, Op, Padding, Region};
 pub use passes::optimize;
 pub use routines::expand_routines;
+pub use spmd::{Axes, Constraint, Directive, Mesh, Partitioned, Sharding, partition};
 pub use text::ParseError;
 pub use verify::{VerifyError, verify};

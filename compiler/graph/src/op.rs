@@ -82,6 +82,12 @@ pub enum Op {
         operand_types: Vec<TensorType>,
         result_types: Vec<TensorType>,
     },
+
+    /// Only in a graph that has yet to be [partitioned](crate::partition).
+    Spmd {
+        directive: crate::Directive,
+        region: Option<Region>,
+    },
 }
 
 /// Negative `low` and `high` remove elements.
@@ -151,7 +157,9 @@ impl Contraction {
 impl Op {
     pub fn regions(&self) -> Vec<&Region> {
         match self {
-            Self::Scatter { combiner, .. } => combiner.iter().collect(),
+            Self::Scatter { combiner: region, .. } | Self::Spmd { region, .. } => {
+                region.iter().collect()
+            }
             Self::Reduce { combiner: region, .. } | Self::Repeat { body: region, .. } => {
                 vec![region]
             }
@@ -166,7 +174,9 @@ impl Op {
         let mut op = self.clone();
         let mut visit = |region: &mut Region| *region = Arc::new(replace(region));
         match &mut op {
-            Self::Scatter { combiner, .. } => combiner.iter_mut().for_each(visit),
+            Self::Scatter { combiner: region, .. } | Self::Spmd { region, .. } => {
+                region.iter_mut().for_each(visit)
+            }
             Self::Reduce { combiner: region, .. } | Self::Repeat { body: region, .. } => {
                 visit(region);
             }

@@ -136,6 +136,10 @@ fn check_node(graph: &Graph, node: &Node) -> Check {
             same_bytes("operands", &operands, &routine.operand_types())?;
             same_bytes("results", &results, &routine.result_types())?;
         }
+        (Op::Spmd { directive, region }, ..) => {
+            let fits = directive.fits(region.as_deref(), &operands, &results);
+            require!(fits, "its types do not fit {directive:?}");
+        }
         (Op::Host { operand_types, result_types, .. }, ..) => {
             same_bytes("operands", &operands, operand_types)?;
             same_bytes("results", &results, result_types)?;

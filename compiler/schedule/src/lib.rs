@@ -11,6 +11,7 @@ mod group;
 mod kernel;
 mod memory;
 mod nest;
+mod overlap;
 mod plan;
 mod task;
 mod tiling;
@@ -64,6 +65,9 @@ pub fn schedule(
         group::group(&mut block, &buffers, machine);
         machine.cache_bytes
     };
+    if signature.spread.is_some() {
+        overlap::overlap_collectives(&mut block);
+    }
     observe("grouped", &block);
     let (plan, kernels) = plan::plan(&block, &buffers, scratch_limit);
     Scheduled { plan, constants: buffers.constants, kernels }

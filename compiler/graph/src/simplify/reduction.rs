@@ -42,7 +42,7 @@ impl Builder {
     }
 
     /// A combiner's results at each element of some tensors of one shape.
-    pub(crate) fn apply_combiner(&mut self, combiner: &Graph, arguments: &[Value]) -> Vec<Value> {
+    pub fn apply_combiner(&mut self, combiner: &Graph, arguments: &[Value]) -> Vec<Value> {
         let shape = self.dims(arguments[0]);
         self.inline_with(combiner, arguments, |builder, node, operands| {
             smallvec![match node.op {

@@ -23,7 +23,7 @@
 //! | `pad` | `low:high:interior` for each axis |
 //! | `dot` | the left operand's loops, `;`, and the right one's |
 //! | `scan` | the operation, the axis, and `forward` or `reverse` |
-//! | `routine` | the routine, in RON |
+//! | `routine`, `spmd` | the routine or the directive, in RON |
 //! | `host`, `host_effect` | the call in RON, `;`, the client's operand types, `;`, its result types |
 //! | the others | their one field, if they have one |
 //!

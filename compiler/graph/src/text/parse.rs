@@ -181,8 +181,10 @@ impl<'t> Parser<'t> {
         let operands = self.values(names, ")")?;
         self.define(names, results)?;
         match &mut op {
-            Op::Scatter { combiner, .. } if self.peek().starts_with('(') => {
-                *combiner = Some(self.region()?);
+            Op::Scatter { combiner: region, .. } | Op::Spmd { region, .. }
+                if self.peek().starts_with('(') =>
+            {
+                *region = Some(self.region()?);
             }
             Op::Reduce { combiner: region, .. } | Op::Repeat { body: region, .. } => {
                 *region = self.region()?;
@@ -257,6 +259,7 @@ impl<'t> Parser<'t> {
             }
             "repeat" => Op::Repeat { count: self.integer()?, body: Region::default() },
             "routine" => Op::Routine(self.ron()?),
+            "spmd" => Op::Spmd { directive: self.ron()?, region: None },
             "host" | "host_effect" => {
                 let (call, ()) = (self.ron()?, self.expect(";")?);
                 let (operand_types, ()) = (self.list(";", Self::ty)?, self.expect(";")?);

@@ -70,6 +70,7 @@ impl Graph {
                 write!(f, "{}]", loops.factors)
             }
             Op::Repeat { count, .. } => write!(f, "[{count}]"),
+            Op::Spmd { directive, .. } => write!(f, "[{}]", to_ron(directive)?),
             Op::Routine(routine) => write!(f, "[{}]", to_ron(routine)?),
             Op::Host { call, operand_types, result_types, .. } => {
                 let [operands, results] =
@@ -104,6 +105,7 @@ impl Op {
             Self::Repeat { .. } => "repeat",
             Self::Case(_) => "case",
             Self::Routine(_) => "routine",
+            Self::Spmd { .. } => "spmd",
             Self::Host { has_effects: false, .. } => "host",
             Self::Host { has_effects: true, .. } => "host_effect",
         }
