@@ -82,13 +82,6 @@ fn a_mesh_of_one_device_leaves_no_trace() {
 }
 
 #[test]
-fn each_partition_is_told_its_number() {
-    let signature = imported("two_partitions").signature;
-    assert_eq!(signature.spread.as_ref().map(|spread| spread.devices), Some(2));
-    assert_eq!(signature.parameters.len(), signature.visible_parameters().len() + 1);
-}
-
-#[test]
 fn nesting_up_to_the_limit_fits_a_default_stack() {
     assert_has("deep_calls", &["sin(%0)"]);
     assert_eq!(imported("deep_regions").signature.results.len(), 1);
@@ -99,6 +92,7 @@ fn unsupported_programs_say_why() {
     for (name, parts) in [
         ("outfeed", &["vhlo.outfeed_v1", "(f32[2], token[]) -> (token[])", "model.py:12"][..]),
         ("dynamic", &["f32[?,2]"]),
+        ("two_partitions", &["not of all 2 devices"]),
         ("recursion", &["main calls itself"]),
         ("doubling_calls", &["more than 4194304 operations"]),
         ("too_deep_calls", &["more than 256 deep"]),

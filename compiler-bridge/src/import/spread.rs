@@ -138,7 +138,10 @@ fn combiner(site: &mut Site) -> Result<Region> {
 
 fn broadcast(site: &mut Site) -> Result<Vec<Value>> {
     if site.attributes.find("has_dynamic_root").map_or(Ok(false), Attribute::boolean)? {
-        return Err(unsupported!("a root that is chosen at run time is not supported"));
+        let groups = site.members()?.equal()?;
+        let (&roots, xs) =
+            site.operands.split_last().ok_or_else(|| invalid!("it has no operands"))?;
+        return collective::broadcast_from(site.b, xs, roots, &groups);
     }
     let Members(groups) = site.members()?;
     let pairs =

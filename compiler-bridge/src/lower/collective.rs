@@ -6,7 +6,8 @@ use ferrule_graph::{
 use ferrule_program::Groups;
 use itertools::Itertools;
 
-use super::{check_axes, check_size, common_shape, shape};
+use super::closure::load;
+use super::{check_axes, check_size, check_types, common_shape, shape};
 use crate::error::{Result, ensure, invalid};
 
 /// Lists of devices, of any lengths, in which each device stands once.
@@ -131,6 +132,23 @@ pub(crate) fn all_to_all(
     check_shares(b, x, split, groups)?;
     check_axes(&[join], b.ty(x).rank())?;
     Ok(b.all_to_all(x, split, join, groups))
+}
+
+/// Each of `xs` from the member whose place in the group is that entry of `roots`.
+pub(crate) fn broadcast_from(
+    b: &mut Builder,
+    xs: &[Value],
+    roots: Value,
+    groups: &Groups,
+) -> Result<Vec<Value>> {
+    check_types(b, &[roots], &[TensorType::new(ElementType::I32, &[xs.len()])], "the roots")?;
+    let from_root = |(index, &x): (usize, &Value)| {
+        check_size(&[&[groups[0].len()], b.shape(x)].concat())?;
+        let (stack, root) = (b.stack_members(x, groups), b.slice(roots, 0, index, 1));
+        let root = b.reshape(root, &[]);
+        Ok(load(b, stack, root))
+    };
+    xs.iter().enumerate().map(from_root).collect()
 }
 
 /// Each member has some slices of its rows for each other. Sizes are known only at run time, so
