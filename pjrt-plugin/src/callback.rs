@@ -45,11 +45,8 @@ impl Channels {
             count: usize,
         ) -> Shared<Vec<T>> {
             // SAFETY: if there are callbacks at all, each device has that many.
-            Shared(if count == 0 {
-                Vec::new()
-            } else {
-                unsafe { array(*lists.add(index), count) }.to_vec()
-            })
+            let own = (count > 0).then(|| unsafe { array(*lists.add(index), count) });
+            Shared(own.unwrap_or_default().to_vec())
         }
         // SAFETY: the caller's promise.
         unsafe {
