@@ -85,11 +85,11 @@ fn generate_variant(
         dump.write(&name(index), &format_args!("{spec}\n{}", spec.emit(device, target)));
         objects[index].iter().for_each(|code| dump.write_code(&name(index), target.format, code));
     }
-    let kernels = objects
-        .into_iter()
-        .flatten()
-        .enumerate()
-        .map(|(index, object)| KernelCode { name: name(index), object });
+    let kernels = objects.into_iter().flatten().enumerate().map(|(index, object)| KernelCode {
+        name: name(index),
+        object,
+        product: specs[index].product(device, target),
+    });
     let condition = Condition { features: target.features.iter().cloned().collect() };
     Ok(Variant { target: target.clone(), condition, kernels: kernels.collect() })
 }

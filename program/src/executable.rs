@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ExecutableTarget;
+use crate::{ExecutableTarget, Product};
 
 /// A device loads the first variant whose format it knows and whose condition holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,4 +30,6 @@ pub struct Condition {
 pub struct KernelCode {
     pub name: String,
     pub object: Arc<[u8]>,
+    /// All that the kernel does, if a driver may have its vendor's library do that instead.
+    pub product: Option<Product>,
 }

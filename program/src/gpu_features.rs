@@ -51,6 +51,8 @@ pub enum GpuFlag {
     TileBfloat16,
     /// The factors of tiles may be loaded from a shared array of `f32`, and keep 11 bits of each.
     TileTf32,
+    /// The vendor's library of products is installed, so large plain ones are left plain for it.
+    ProductLibrary,
 }
 
 /// [`crate::ExecutableTarget::features`] as a GPU has them. The default is the portable target.

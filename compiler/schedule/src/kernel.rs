@@ -3,11 +3,12 @@
 use std::fmt;
 
 use ferrule_kernel::Kernel;
-use ferrule_program::{DeviceTarget, ExecutableTarget};
+use ferrule_program::{DeviceTarget, ExecutableTarget, Product};
 
 use crate::cpu::{self, Machine};
 use crate::gpu;
 use crate::group::{self, Group};
+use crate::task::Task;
 
 /// Equal specifications give equal code, so they serve as the key of a cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +41,17 @@ impl KernelSpec {
             }
             None => cpu::emit(self, Machine::new(device, code)),
         }
+    }
+
+    /// All that the kernel does, if that is a product for a GPU vendor's library.
+    pub fn product(&self, device: &DeviceTarget, code: &ExecutableTarget) -> Option<Product> {
+        let [Task::Nest(nest)] = &self.group.body.tasks[..] else { return None };
+        let mut product = gpu::plain_product(nest, gpu::Machine::new(device, device.gpu?, code))?;
+        for matrix in &mut product.matrices {
+            let Home::Binding(binding) = self.buffers[matrix.binding].home else { return None };
+            matrix.binding = binding;
+        }
+        Some(product)
     }
 
     /// Why the device that it is scheduled for would not run it rightly, if that is so.

@@ -157,6 +157,7 @@ mod tests {
     /// The same code, with a different hash.
     fn salted(code: &KernelCode, salt: usize) -> KernelCode {
         KernelCode {
+            product: None,
             object: [&code.object[..], &salt.to_le_bytes()].concat().into(),
             ..code.clone()
         }
@@ -201,8 +202,11 @@ mod tests {
             let status =
                 std::process::Command::new("sh").args(["-c", script, source]).arg(&path).status();
             assert!(status.unwrap().success());
-            let code =
-                KernelCode { name: "k".into(), object: std::fs::read(&path).unwrap().into() };
+            let code = KernelCode {
+                name: "k".into(),
+                object: std::fs::read(&path).unwrap().into(),
+                product: None,
+            };
             std::fs::remove_file(path).unwrap();
             loader().load(&[code]).err().unwrap().to_string()
         };

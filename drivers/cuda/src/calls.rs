@@ -57,6 +57,10 @@ impl Gpu for CudaGpu {
         &self.facts
     }
 
+    fn while_current(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.within(body)
+    }
+
     fn create_stream(&self) -> Result<Stream> {
         call!(self, cuStreamCreate(_, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
             .map(Stream::new)

@@ -30,7 +30,7 @@ impl Driver for CudaDriver {
     }
 
     fn create_devices(&self, options: &Options) -> Result<Vec<Arc<dyn Device>>> {
-        ferrule_stream::open_devices(find_gpus()?, options)
+        ferrule_stream::open_devices(find_gpus()?, &crate::blas::DIALECT, options)
     }
 }
 

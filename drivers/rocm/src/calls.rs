@@ -45,6 +45,10 @@ impl Gpu for RocmGpu {
         &self.facts
     }
 
+    fn while_current(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.within(body)
+    }
+
     fn create_stream(&self) -> Result<Stream> {
         call!(self, hipStreamCreateWithFlags(_, hipStreamNonBlocking)).map(Stream::new)
     }

@@ -27,7 +27,7 @@ impl Driver for RocmDriver {
     }
 
     fn create_devices(&self, options: &Options) -> Result<Vec<Arc<dyn Device>>> {
-        ferrule_stream::open_devices(find_gpus()?, options)
+        ferrule_stream::open_devices(find_gpus()?, &crate::blas::DIALECT, options)
     }
 }
 

@@ -3,6 +3,7 @@
 //! It holds AMD's calls, and must know nothing of how they are put together; that is in
 //! `ferrule-stream`.
 
+mod blas;
 mod calls;
 mod driver;
 mod library;

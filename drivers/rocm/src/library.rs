@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use ferrule_hal::{Error, ErrorKind, Result};
 use hip_sys::{Hip, hipError_t, hipErrorOutOfMemory, hipSuccess};
-use libloading::Library;
 
 /// A version is the major one times this, plus the minor and the patch.
 const MAJOR: c_int = 10_000_000;
@@ -20,19 +19,17 @@ pub fn hip() -> Result<&'static Hip> {
     HIP.as_ref().map_err(Error::clone)
 }
 
-/// Opens the first of a library's names that the system's loader finds, or else ROCm's directory has.
-pub fn open(names: &[&str]) -> Option<Library> {
+/// Where a library may be: wherever the system's loader finds it, or else in ROCm's directory.
+pub fn places(names: &[&str]) -> Vec<PathBuf> {
     let root = PathBuf::from(std::env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into()));
     let installed = names.iter().map(|name| root.join("lib").join(name));
-    let mut paths = names.iter().map(PathBuf::from).chain(installed);
-    // SAFETY: it runs the initialisers of AMD's library, and nothing else.
-    paths.find_map(|path| unsafe { Library::new(path) }.ok())
+    names.iter().map(PathBuf::from).chain(installed).collect()
 }
 
 fn load() -> Result<Hip> {
     // The last two serve only to say which other version is installed.
     let names = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
-    let library = open(&names).ok_or_else(|| {
+    let library = ferrule_stream::open_first(&places(&names)).ok_or_else(|| {
         unavailable(
             "libamdhip64.so.7 and .6 were not found; install the HIP runtime of ROCm 6 or 7, or \
              set ROCM_PATH to where it is",

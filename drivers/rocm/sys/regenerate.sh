@@ -11,7 +11,7 @@ output=$(dirname "$0")/src/hip.rs
 calls='RuntimeGetVersion|GetErrorName|GetLastError|GetDeviceCount|GetDevicePropertiesR0600'
 calls+='|[GS]etDevice|DeviceCanAccessPeer|Stream(CreateWithFlags|Destroy|Synchronize|WaitEvent)'
 calls+='|Event(CreateWithFlags|Destroy|Record|Query)|MemPool(Create|Destroy|SetAccess)'
-calls+='|MallocFromPoolAsync|FreeAsync|Host(Malloc|Free)|Mem(cpy|setD8)Async'
+calls+='|MallocFromPoolAsync|FreeAsync|Host(Malloc|Free)|MemcpyAsync'
 calls+='|Module(LoadData|Unload|GetFunction|LaunchKernel)'
 calls+='|Graph(Create|Destroy|AddKernelNode|AddMemcpyNode1D|InstantiateWithFlags|Launch|ExecDestroy)'
 

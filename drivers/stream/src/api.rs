@@ -101,6 +101,9 @@ impl Launch {
 pub trait Gpu: Send + Sync {
     fn facts(&self) -> &Facts;
 
+    /// Runs calls of another library, which expect this GPU to be the current one.
+    fn while_current(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
     fn create_stream(&self) -> Result<Stream>;
 
     unsafe fn synchronise(&self, stream: Stream) -> Result<()>;
@@ -181,7 +184,7 @@ impl<T: Copy + Into<Object>> Drop for Owned<T> {
 /// Gives something back. That fails once a device is lost or the process is ending, when nothing
 /// is left to give it to; and a forked child owns nothing.
 pub(crate) fn release(call: impl FnOnce() -> Result<()>) {
-    if let Err(error) = ferrule_hal::fork::check().and_then(|()| call()) {
+    if let Err(error) = ferrule_gpu::permit().and_then(|_permit| call()) {
         tracing::debug!(%error, "a GPU resource was not released");
     }
 }

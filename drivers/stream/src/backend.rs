@@ -5,39 +5,53 @@ use std::sync::Arc;
 
 use ferrule_gpu::{Backend, GpuDevice, KernelCache, Work};
 use ferrule_hal::{Device, Error, ErrorKind, Executable, MemoryPool, Options, Result};
+use ferrule_program::GpuFlag;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::api::Gpu;
 use crate::batch::Batch;
+use crate::blas::{Blas, Dialect, Products};
 use crate::context::{Context, Lane, Mark};
 use crate::kernels::{Kernel, Kernels};
 use crate::memory::DeviceAllocator;
 use crate::staging::Staging;
 
 /// The options that [`open_devices`] reads.
-pub const OPTION_NAMES: &[&str] = &["gpu_graphs", "gpu_portable"];
+pub const OPTION_NAMES: &[&str] = &["gpu_blas", "gpu_graphs", "gpu_portable"];
 
 /// | Option | Values | Default |
 /// |---|---|---|
+/// | `gpu_blas` | the file of the vendor's library of products, or `none` | what the loader finds |
 /// | `gpu_graphs` | `false` launches every kernel by itself | `true` |
 /// | `gpu_portable` | `true` adds variants for the vendor's other architectures | `false` |
 pub fn open_devices(
     gpus: Vec<impl Gpu + 'static>,
+    dialect: &'static Dialect,
     options: &Options,
 ) -> Result<Vec<Arc<dyn Device>>> {
     let graphs = options.get("gpu_graphs")?.unwrap_or(true);
     let portable = options.get("gpu_portable")?.unwrap_or(false);
+    let blas = Blas::open(dialect, options.get("gpu_blas")?)
+        .map_err(|error| Error::invalid(format!("option gpu_blas: {error}")))?
+        .map(Arc::new);
     let open = |gpu: Arc<dyn Gpu>| {
         let facts = gpu.facts();
         let (architecture, gibibytes) = (facts.architecture, facts.memory_bytes >> 30);
-        let description = format!("{} ({architecture}, {gibibytes} GiB)", facts.name);
-        let target = architecture.device_target(facts.units, portable);
+        let library = blas.as_ref().map_or(String::new(), |_| format!(", {}", dialect.prefix));
+        let description = format!("{} ({architecture}, {gibibytes} GiB{library})", facts.name);
+        let mut target = architecture.device_target(facts.units, portable);
+        for code in &mut target.executable_targets {
+            code.features.extend(blas.is_some().then(|| GpuFlag::ProductLibrary.to_string()));
+        }
         let context = Context::new(gpu.clone());
         let staging = Arc::new(Staging::new(context.clone()));
         let memory = MemoryPool::new(DeviceAllocator(staging.clone()), facts.memory_bytes);
+        // The library's workspace is no part of the client's statistics.
+        let aside = MemoryPool::new(DeviceAllocator(staging.clone()), 0);
+        let products = blas.clone().map(|blas| Products::new(gpu.clone(), blas, aside));
         let (kernels, peers) = (KernelCache::default(), Mutex::default());
-        let backend = StreamBackend { context, staging, kernels, graphs, peers };
+        let backend = StreamBackend { context, staging, kernels, products, graphs, peers };
         GpuDevice::new(backend, description, target, memory) as _
     };
     Ok(gpus.into_iter().map(|gpu| open(Arc::new(gpu))).collect())
@@ -47,6 +61,7 @@ struct StreamBackend {
     context: Arc<Context>,
     staging: Arc<Staging>,
     kernels: KernelCache<Kernel>,
+    products: Option<Arc<Products>>,
     graphs: bool,
     /// The devices that have been let into this one's memory.
     peers: Mutex<BTreeSet<i32>>,
@@ -61,7 +76,12 @@ impl Backend for StreamBackend {
     }
 
     fn load(&self, executable: &ferrule_program::Executable) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(Kernels::load(&self.context.gpu, &self.kernels, executable)?))
+        Ok(Arc::new(Kernels::load(
+            &self.context.gpu,
+            &self.kernels,
+            self.products.as_ref(),
+            executable,
+        )?))
     }
 
     fn record(&self, work: Vec<Work>, _: usize) -> Result<Batch> {

@@ -9,13 +9,20 @@ use ferrule_hal::{Error, Result};
 use itertools::Itertools;
 
 use crate::api::{Gpu, Launch, Stream, Task};
+use crate::blas::Planned;
 use crate::graphs::Sequence;
-use crate::kernels::{Kernel, Kernels};
+use crate::kernels::{Kernel, Kernels, Loaded};
 
 /// The GPU starts on the first graph of a long batch while the host prepares the next.
 const MOST_NODES: usize = 512;
 
-pub struct Batch(Vec<Sequence>);
+pub struct Batch(Vec<Part>);
+
+enum Part {
+    Sequence(Sequence),
+    /// It outlasts its call by far, so it gains nothing from a graph.
+    Product(Arc<Planned>, Range<usize>),
+}
 
 /// Addresses are indices into those of the batch.
 pub enum Step {
@@ -58,17 +65,28 @@ impl Step {
 
 impl Batch {
     pub fn new(gpu: &Arc<dyn Gpu>, work: Vec<Work>, graphs: bool) -> Result<Self> {
-        let mut steps = Vec::new();
+        let (mut parts, mut steps) = (Vec::new(), Vec::new());
+        let sequences = |steps: Vec<Step>| {
+            let chunks = steps.into_iter().chunks(MOST_NODES);
+            let sequences = chunks.into_iter().map(|steps| Sequence::new(steps.collect(), graphs));
+            Vec::from_iter(sequences.map(Part::Sequence))
+        };
         for piece in work {
             match piece {
-                Work::Launch(launch) => steps.extend(launches(gpu, launch)?),
+                Work::Launch(launch) => match loaded(gpu, &launch)? {
+                    Loaded::Kernel(kernel) => steps.extend(launches(kernel, &launch)),
+                    Loaded::Product(product) => {
+                        parts.extend(sequences(std::mem::take(&mut steps)));
+                        parts.push(Part::Product(product.clone(), launch.bindings));
+                    }
+                },
                 Work::Copy { from, to, bytes } => steps.push(Step::Copy { from, to, bytes }),
                 // A stream runs its work in order.
                 Work::Barrier | Work::Signal(_) | Work::Wait(_) => {}
             }
         }
-        let chunks = steps.into_iter().chunks(MOST_NODES);
-        Ok(Self(chunks.into_iter().map(|steps| Sequence::new(steps.collect(), graphs)).collect()))
+        parts.extend(sequences(steps));
+        Ok(Self(parts))
     }
 
     /// # Safety
@@ -80,23 +98,39 @@ impl Batch {
         addresses: &[u64],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.0.iter().try_for_each(|sequence| unsafe { sequence.enqueue(gpu, stream, addresses) })
+        self.0.iter().try_for_each(|part| unsafe {
+            match part {
+                Part::Sequence(sequence) => sequence.enqueue(gpu, stream, addresses),
+                Part::Product(product, bindings) => {
+                    product.enqueue(stream, &addresses[bindings.clone()])
+                }
+            }
+        })
     }
 }
 
-fn launches(gpu: &Arc<dyn Gpu>, launch: ferrule_gpu::Launch) -> Result<Vec<Step>> {
-    let ferrule_gpu::Launch { executable, kernel, workgroups, bindings, constants } = launch;
-    let kernels = (&*executable as &dyn Any).downcast_ref::<Kernels>();
+fn loaded<'a>(gpu: &Arc<dyn Gpu>, launch: &'a ferrule_gpu::Launch) -> Result<&'a Loaded> {
+    let kernels = (&*launch.executable as &dyn Any).downcast_ref::<Kernels>();
     let kernels = kernels.filter(|kernels| Arc::ptr_eq(&kernels.gpu, gpu));
     let kernels = kernels.ok_or_else(|| Error::invalid("the executable is another device's"))?;
-    let kernel = &kernels.list[kernel];
-    let shape = kernel.shape;
-    if bindings.len() < shape.bindings as usize || constants.len() < shape.constants as usize {
-        return Err(Error::invalid("a dispatch has fewer arguments than its kernel takes"));
-    }
-    let step = |(first, blocks)| {
-        let (kernel, bindings, constants) = (kernel.clone(), bindings.clone(), constants.clone());
-        Step::Launch { kernel, first, blocks, bindings, constants }
+    let (loaded, bindings) = (&kernels.list[launch.kernel], launch.bindings.len());
+    let is_enough = match loaded {
+        Loaded::Kernel(kernel) => {
+            bindings >= kernel.shape.bindings as usize
+                && launch.constants.len() >= kernel.shape.constants as usize
+        }
+        Loaded::Product(planned) => {
+            planned.product.matrices.iter().all(|matrix| matrix.binding < bindings)
+        }
     };
-    Ok(shape.grids(workgroups).map(step).collect())
+    is_enough
+        .then_some(loaded)
+        .ok_or_else(|| Error::invalid("a dispatch lacks arguments of its kernel"))
+}
+
+fn launches(kernel: &Arc<Kernel>, launch: &ferrule_gpu::Launch) -> impl Iterator<Item = Step> {
+    kernel.shape.grids(launch.workgroups).map(|(first, blocks)| {
+        let (bindings, constants) = (launch.bindings.clone(), launch.constants.clone());
+        Step::Launch { kernel: kernel.clone(), first, blocks, bindings, constants }
+    })
 }

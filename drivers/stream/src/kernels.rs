@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ferrule_gpu::KernelCache;
 use ferrule_hal::{Error, Executable, Result};
-use ferrule_program::{ExecutableTarget, Format, KernelCode, LaunchObject};
+use ferrule_program::{ExecutableTarget, Format, GpuFlag, KernelCode, LaunchObject};
 use object::{Endianness, read::elf::ElfFile64};
 
 use crate::api::{Function, Gpu, Module, Owned};
+use crate::blas::{Planned, Products};
 
 pub struct Kernel {
     pub function: Function,
@@ -18,9 +19,14 @@ pub struct Kernel {
     _object: Arc<[u8]>,
 }
 
+pub enum Loaded {
+    Kernel(Arc<Kernel>),
+    Product(Arc<Planned>),
+}
+
 pub struct Kernels {
     pub gpu: Arc<dyn Gpu>,
-    pub list: Vec<Arc<Kernel>>,
+    pub list: Vec<Loaded>,
     target: ExecutableTarget,
 }
 
@@ -38,12 +44,28 @@ impl Kernels {
     pub fn load(
         gpu: &Arc<dyn Gpu>,
         cache: &KernelCache<Kernel>,
+        products: Option<&Arc<Products>>,
         executable: &ferrule_program::Executable,
     ) -> Result<Self> {
         let architecture = gpu.facts().architecture;
-        let features = architecture.device_features();
+        let mut features = architecture.device_features();
+        // A program that was made for the library also runs without it.
+        features.insert(GpuFlag::ProductLibrary.to_string());
         let variant = ferrule_hal::select_variant(executable, architecture.format(), &features)?;
-        let list = cache.load(variant, |code| Kernel::load(gpu, code))?;
+        let plan = |code: &KernelCode| {
+            let planned = products?.plan(code.product?);
+            planned.inspect_err(|error| tracing::info!(%error, "a product keeps its kernel")).ok()
+        };
+        let planned = Vec::from_iter(variant.kernels.iter().map(plan));
+        let mut rest = variant.clone();
+        let mut is_needed = planned.iter().map(Option::is_none);
+        rest.kernels.retain(|_| is_needed.next() == Some(true));
+        let mut kernels = cache.load(&rest, |code| Kernel::load(gpu, code))?.into_iter();
+        let loaded = |planned: Option<Planned>| match planned {
+            Some(planned) => Some(Loaded::Product(Arc::new(planned))),
+            None => kernels.next().map(Loaded::Kernel),
+        };
+        let list = planned.into_iter().filter_map(loaded).collect();
         Ok(Self { gpu: gpu.clone(), list, target: variant.target.clone() })
     }
 }

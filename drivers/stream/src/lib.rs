@@ -12,6 +12,7 @@
 mod api;
 mod backend;
 mod batch;
+mod blas;
 mod context;
 mod graphs;
 mod kernels;
@@ -23,3 +24,4 @@ pub use api::{
     output, text,
 };
 pub use backend::{OPTION_NAMES, alike, open_devices};
+pub use blas::{Dialect, open_first};

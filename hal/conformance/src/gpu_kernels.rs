@@ -22,7 +22,7 @@ pub fn gpu_kernels(target: &ExecutableTarget, compile: impl Fn(&Kernel) -> Vec<u
     let kernels = bodies.map(|(name, body)| {
         let mut b = Builder::for_workgroup(INVOCATIONS);
         body(&mut b);
-        KernelCode { name: name.into(), object: compile(&b.finish()).into() }
+        KernelCode { name: name.into(), object: compile(&b.finish()).into(), product: None }
     });
     let (target, condition) = (target.clone(), Condition::default());
     Executable { variants: vec![Variant { target, condition, kernels: kernels.into() }] }

@@ -24,6 +24,7 @@ pub fn host_kernels(target: &ExecutableTarget) -> Executable {
             vec![$(KernelCode {
                 name: $name.to_lowercase(),
                 object: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o"))[..].into(),
+                product: None,
             }),*]
         };
     }

@@ -51,7 +51,7 @@ impl Host {
         verify(kernel).unwrap();
         let target = device.target().executable_targets[0].clone();
         let object = ferrule_llvm::compile(kernel, &target, effort).unwrap().into();
-        let kernels = vec![KernelCode { name: "test".into(), object }];
+        let kernels = vec![KernelCode { name: "test".into(), object, product: None }];
         let variants = vec![Variant { target, condition: Condition::default(), kernels }];
         let dispatch = Dispatch {
             executable: device.load_executable(&Executable { variants }).unwrap(),

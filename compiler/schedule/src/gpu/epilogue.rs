@@ -4,7 +4,9 @@ use ferrule_kernel::{Atom, Index, Symbol};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::Machine;
 use super::layout::{points, position, result_loops, set_of, step_loops};
+use super::library::stays_plain;
 use super::storage::use_counts;
 use crate::nest::{Dependence, Nest, Role, Store, TermKind};
 use crate::task::{Block, Buffer, Buffers, Task, Use};
@@ -13,8 +15,10 @@ use crate::task::{Block, Buffer, Buffers, Task, Use};
 const WINDOW: usize = 24;
 const MOST_COST: u32 = 300;
 
-pub fn fuse_epilogues(block: &mut Block, buffers: &Buffers) {
-    fuse_in(block, buffers);
+pub fn fuse_epilogues(block: &mut Block, buffers: &Buffers, machine: Machine) {
+    let counts = use_counts(block);
+    let is_passed_on = |buffer| buffers.is_temporary(buffer) && counts[&buffer] == 2;
+    fuse_in(block, buffers, &|fold, fused| stays_plain(fold, fused, is_passed_on, machine));
     let counts = use_counts(block);
     drop_unread(block, &|buffer| buffers.is_temporary(buffer) && counts[&buffer] == 1);
 }
@@ -26,12 +30,13 @@ pub fn stores_by_time<'a>(nest: &'a Nest, dependence: &Dependence) -> [Vec<&'a S
     nest.stores.iter().partition::<Vec<_>, _>(is_early).into()
 }
 
-fn fuse_in(block: &mut Block, buffers: &Buffers) {
+fn fuse_in(block: &mut Block, buffers: &Buffers, allows: &impl Fn(&Task, &Nest) -> bool) {
     let tasks = &mut block.tasks;
-    tasks.iter_mut().flat_map(Task::blocks_mut).for_each(|inner| fuse_in(inner, buffers));
+    tasks.iter_mut().flat_map(Task::blocks_mut).for_each(|inner| fuse_in(inner, buffers, allows));
     let mut at = 0;
     while at < tasks.len() {
-        match fused_with_reader(&tasks[at..], buffers) {
+        match fused_with_reader(&tasks[at..], buffers).filter(|(nest, _)| allows(&tasks[at], nest))
+        {
             Some((nest, [kept, removed])) => {
                 tasks[at + kept] = Task::Nest(nest);
                 tasks.remove(at + removed);

@@ -18,6 +18,7 @@ pub struct Machine {
     pub has_wide_atomics: bool,
     has_packed_shared: bool,
     pub has_exp2: bool,
+    pub has_library: bool,
     /// The rows, columns and steps that its matrix units multiply at once.
     pub tile: Option<[usize; 3]>,
     has_bf16_tiles: bool,
@@ -53,6 +54,7 @@ impl Machine {
             has_wide_atomics: features.has(GpuFlag::Int64Atomics),
             has_packed_shared: features.has(GpuFlag::PackedShared),
             has_exp2: features.has(GpuFlag::Exp2),
+            has_library: features.has(GpuFlag::ProductLibrary),
             tile: features.tile,
             has_bf16_tiles: features.has(GpuFlag::TileBfloat16),
             has_tf32_tiles: features.has(GpuFlag::TileTf32),

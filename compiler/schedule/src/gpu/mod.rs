@@ -10,6 +10,7 @@ mod emit;
 mod epilogue;
 mod group;
 mod layout;
+mod library;
 mod machine;
 mod prepare;
 mod product;
@@ -22,6 +23,7 @@ mod transpose;
 
 pub use emit::emit;
 pub use group::Launch;
+pub use library::plain_product;
 pub use machine::Machine;
 pub use storage::keep_what_fits;
 
@@ -31,7 +33,7 @@ use crate::task::{Block, Buffers};
 pub fn arrange(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
     attention::fuse_attention(block, buffers, machine);
     prepare::prepare(block, buffers, machine);
-    epilogue::fuse_epilogues(block, buffers);
+    epilogue::fuse_epilogues(block, buffers, machine);
     crate::memory::coalesce(block, buffers);
     crate::group::group(block, buffers, machine);
     storage::separate_carried_scalars(block, buffers);

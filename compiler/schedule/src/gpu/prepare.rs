@@ -1,6 +1,6 @@
 //! Rewrites the nests that would leave most of a GPU idle.
 
-use super::{Machine, scatter, split};
+use super::{Machine, plain_product, scatter, split};
 use crate::task::{Block, Buffers, Task};
 
 pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
@@ -13,6 +13,7 @@ pub fn prepare(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
             continue;
         };
         let nests = match nest.fold {
+            Some(_) if plain_product(&nest, machine).is_some() => vec![nest],
             Some(_) => split::split(nest, buffers, machine),
             None => scatter::unorder(nest, buffers, machine),
         };

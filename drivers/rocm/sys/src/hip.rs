@@ -215,7 +215,6 @@ pub const hipErrorRuntimeOther: hipError_t = 1053;
 pub const hipErrorTbd: hipError_t = 1054;
 pub type hipError_t = core::ffi::c_uint;
 pub type __uint32_t = core::ffi::c_uint;
-pub type hipDeviceptr_t = *mut core::ffi::c_void;
 pub const hipMemcpyHostToHost: hipMemcpyKind = 0;
 pub const hipMemcpyHostToDevice: hipMemcpyKind = 1;
 pub const hipMemcpyDeviceToHost: hipMemcpyKind = 2;
@@ -421,12 +420,6 @@ pub struct Hip {
         kind: hipMemcpyKind,
         stream: hipStream_t,
     ) -> hipError_t,
-    pub hipMemsetD8Async: unsafe extern "C" fn(
-        dest: hipDeviceptr_t,
-        value: core::ffi::c_uchar,
-        count: usize,
-        stream: hipStream_t,
-    ) -> hipError_t,
     pub hipDeviceCanAccessPeer: unsafe extern "C" fn(
         canAccessPeer: *mut core::ffi::c_int,
         deviceId: core::ffi::c_int,
@@ -523,7 +516,6 @@ impl Hip {
         let hipMallocFromPoolAsync = __library.get(b"hipMallocFromPoolAsync\0").map(|sym| *sym)?;
         let hipHostFree = __library.get(b"hipHostFree\0").map(|sym| *sym)?;
         let hipMemcpyAsync = __library.get(b"hipMemcpyAsync\0").map(|sym| *sym)?;
-        let hipMemsetD8Async = __library.get(b"hipMemsetD8Async\0").map(|sym| *sym)?;
         let hipDeviceCanAccessPeer = __library.get(b"hipDeviceCanAccessPeer\0").map(|sym| *sym)?;
         let hipModuleUnload = __library.get(b"hipModuleUnload\0").map(|sym| *sym)?;
         let hipModuleGetFunction = __library.get(b"hipModuleGetFunction\0").map(|sym| *sym)?;
@@ -563,7 +555,6 @@ impl Hip {
             hipMallocFromPoolAsync,
             hipHostFree,
             hipMemcpyAsync,
-            hipMemsetD8Async,
             hipDeviceCanAccessPeer,
             hipModuleUnload,
             hipModuleGetFunction,
@@ -694,15 +685,6 @@ impl Hip {
         stream: hipStream_t,
     ) -> hipError_t {
         (self.hipMemcpyAsync)(dst, src, sizeBytes, kind, stream)
-    }
-    pub unsafe fn hipMemsetD8Async(
-        &self,
-        dest: hipDeviceptr_t,
-        value: core::ffi::c_uchar,
-        count: usize,
-        stream: hipStream_t,
-    ) -> hipError_t {
-        (self.hipMemsetD8Async)(dest, value, count, stream)
     }
     pub unsafe fn hipDeviceCanAccessPeer(
         &self,
