@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 
 cargo build --release --workspace --lib --tests
 ci/link.sh
-cargo test --release --workspace --quiet
+ci/vulkan.sh cargo test --release --workspace --quiet
 
 # Many tests start a process, which would otherwise parse all of JAX again.
 unset PYTHONDONTWRITEBYTECODE
@@ -27,3 +27,4 @@ all)
     exit 2
     ;;
 esac
+ci/test-vulkan.sh "$1"

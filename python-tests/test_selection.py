@@ -36,7 +36,7 @@ def test_selected_alone_has_callbacks(run_python, name):
         jax.jit(lambda x: jax.debug.print("{{}}", x * 2))(21)
         jax.effects_barrier()
     """
-    result = run_python(script, JAX_PLATFORMS=name)
+    result = run_python(script, JAX_PLATFORMS=name, FERRULE_DRIVER="cpu")
     assert (result.stdout, result.stderr) == ("42\n", "")
 
 

@@ -219,14 +219,13 @@ class TestSelection:
         )
         assert result.stdout == "4 2000003\n"
 
-    def test_what_a_device_lacks_is_an_error(self, run_python):
+    def test_without_64_bit_features_only_float64_is_refused(self, run_python):
         script = """
             import jax, jax.numpy as jnp, numpy as np, pytest
             assert (jnp.arange(3) << 40)[2] == 2 << 40
             with pytest.raises(jax.errors.JaxRuntimeError, match="float64"):
                 jnp.asarray(np.ones(3)) / 3
-            with pytest.raises(jax.errors.JaxRuntimeError, match="64-bit atomics"):
-                jnp.arange(9).at[np.zeros(999, int)].add(1)
+            assert jnp.arange(9).at[np.zeros(999, int)].add(1 << 40)[0] == 999 << 40
         """
         run_python(
             script, JAX_ENABLE_X64="1", FERRULE_VULKAN_DISABLE="float64,int64-atomics"
