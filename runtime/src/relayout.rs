@@ -113,11 +113,11 @@ impl Relayout {
             let rows = Axis { extent: height.min(rows.extent - row), ..rows };
             let columns = Axis { extent: width.min(columns.extent - column), ..columns };
             let copy = match element_bytes {
-                1 => copy_plane::<1>,
-                2 => copy_plane::<2>,
-                4 => copy_plane::<4>,
-                8 => copy_plane::<8>,
-                _ => copy_plane::<16>,
+                1 => copy_plane::<u8>,
+                2 => copy_plane::<u16>,
+                4 => copy_plane::<u32>,
+                8 => copy_plane::<u64>,
+                _ => copy_plane::<u128>,
             };
             let from = ptr::with_exposed_provenance(from);
             // SAFETY: the tile lies within both layouts, and only this task writes it.
@@ -131,19 +131,38 @@ impl Relayout {
 
 /// # Safety
 /// As for [`Relayout::copy`].
-unsafe fn copy_plane<const BYTES: usize>(from: *const u8, to: *mut u8, rows: Axis, columns: Axis) {
-    let is_dense = [columns.from, columns.to] == [BYTES as isize; 2];
-    for row in 0..rows.extent as isize {
-        // SAFETY: every offset is that of an element, and arrays of bytes need no alignment.
-        unsafe {
-            let (from, to) = (from.offset(row * rows.from), to.offset(row * rows.to));
-            if is_dense {
-                to.copy_from_nonoverlapping(from, columns.extent * BYTES);
+unsafe fn copy_plane<T: Copy>(from: *const u8, to: *mut u8, rows: Axis, columns: Axis) {
+    /// The side of a square that is transposed in registers.
+    const SIDE: isize = 4;
+    let (width, height, length) =
+        (size_of::<T>() as isize, rows.extent as isize, columns.extent as isize);
+    let source = |row, column| from.wrapping_offset(row * rows.from + column * columns.from);
+    let target = |row, column| to.wrapping_offset(row * rows.to + column * columns.to);
+    let has_squares = [rows.from, columns.to] == [width; 2] && columns.from != width;
+    let [squares_down, squares_across] =
+        [height, length].map(|n| if has_squares { n / SIDE * SIDE } else { 0 });
+    // SAFETY: every address is that of an element, as are those of its neighbours in a square.
+    unsafe {
+        for row in (0..squares_down).step_by(SIDE as usize) {
+            for column in (0..squares_across).step_by(SIDE as usize) {
+                let lines =
+                    [0, 1, 2, 3].map(|k| source(row, column + k).cast::<[T; 4]>().read_unaligned());
+                for k in 0..SIDE {
+                    target(row + k, column)
+                        .cast::<[T; 4]>()
+                        .write_unaligned(lines.map(|line| line[k as usize]));
+                }
+            }
+        }
+        for row in 0..height {
+            if [columns.from, columns.to] == [width; 2] {
+                target(row, 0).copy_from_nonoverlapping(source(row, 0), (length * width) as usize);
                 continue;
             }
-            for column in 0..columns.extent as isize {
-                let element = from.offset(column * columns.from).cast::<[u8; BYTES]>().read();
-                to.offset(column * columns.to).cast::<[u8; BYTES]>().write(element);
+            for column in if row < squares_down { squares_across } else { 0 }..length {
+                target(row, column)
+                    .cast::<T>()
+                    .write_unaligned(source(row, column).cast::<T>().read_unaligned());
             }
         }
     }

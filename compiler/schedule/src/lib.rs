@@ -50,6 +50,7 @@ pub fn schedule(
         .collect();
     for (&result, donor) in results.iter().zip(&signature.donors) {
         donor.iter().for_each(|&donor| parameters[donor] = result);
+        buffers.donated.extend(donor.map(|_| result));
     }
 
     let mut block = fusion::fuse(graph, &parameters, &results, &mut buffers, device.gpu.is_some());
@@ -63,6 +64,8 @@ pub fn schedule(
         cpu::prepare(&mut block, &mut buffers, machine);
         memory::coalesce(&mut block, &mut buffers);
         group::group(&mut block, &buffers, machine);
+        let is_private = plan::private_buffers(&block, &buffers, machine.cache_bytes);
+        memory::overwrite_dead_operands(&mut block, &buffers, &is_private);
         machine.cache_bytes
     };
     if signature.spread.is_some() {

@@ -33,7 +33,7 @@ pub fn plan(block: &Block, buffers: &Buffers, scratch_limit: usize) -> (Plan, Ve
 }
 
 /// The buffers that pass only between the tasks of one kernel.
-fn private_buffers(block: &Block, buffers: &Buffers, scratch_limit: usize) -> Vec<bool> {
+pub fn private_buffers(block: &Block, buffers: &Buffers, scratch_limit: usize) -> Vec<bool> {
     let users = |tasks: &mut dyn Iterator<Item = &Task>| {
         let mut counts = FxHashMap::<Buffer, usize>::default();
         for task in tasks {

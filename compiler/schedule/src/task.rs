@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrule_program::{HostCall, Routine, Storage, TensorType};
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
 use crate::group::Group;
 use crate::nest::Nest;
@@ -17,6 +18,8 @@ pub struct Buffer(pub usize);
 pub struct Buffers {
     sizes: Vec<usize>,
     homes: Vec<Storage>,
+    /// The results that hold a donated parameter at first.
+    pub donated: FxHashSet<Buffer>,
     pub constants: Vec<Arc<[u8]>>,
 }
 
@@ -47,6 +50,12 @@ impl Buffers {
 
     pub fn home(&self, buffer: Buffer) -> Storage {
         self.homes[buffer.0]
+    }
+
+    /// Whether nothing is in a buffer before a task writes it.
+    pub fn starts_empty(&self, buffer: Buffer) -> bool {
+        matches!(self.home(buffer), Storage::Arena | Storage::Result(_))
+            && !self.donated.contains(&buffer)
     }
 
     pub fn is_temporary(&self, buffer: Buffer) -> bool {

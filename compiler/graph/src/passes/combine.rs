@@ -16,9 +16,16 @@ pub(super) fn combine(graph: &Graph) -> Graph {
             Op::While { .. } | Op::Repeat { .. } | Op::Case(_) => {
                 return builder.add(node.op.map_regions(combine), operands, &types);
             }
-            &Op::Elementwise(op @ (Elementwise::Add | Elementwise::Sub)) => (0..2)
-                .filter(is_own)
-                .find_map(|side| fused_multiply_add::fuse(builder, op, operands, side)),
+            &Op::Elementwise(op @ (Elementwise::Add | Elementwise::Sub)) => {
+                let mut sides = (0..2).filter(is_own);
+                let sparse = sides
+                    .clone()
+                    .filter(|_| op == Elementwise::Add)
+                    .find_map(|side| scatter_onto(builder, operands[side], operands[1 - side]));
+                sparse.or_else(|| {
+                    sides.find_map(|side| fused_multiply_add::fuse(builder, op, operands, side))
+                })
+            }
             Op::View(map) if is_own(&0) => {
                 transposed_dot(builder, map, operands[0], &types[0].shape)
             }
@@ -62,4 +69,20 @@ fn transposed_dot(
         Contraction { lhs, rhs, factors },
         shape.len(),
     ))
+}
+
+/// `dense + sparse` as one scatter, if the latter only adds a few updates to zeros.
+fn scatter_onto(builder: &mut Builder, sparse: Value, dense: Value) -> Option<Value> {
+    let node = builder.definition(sparse).filter(|node| node.results.len() == 1)?;
+    let Op::Scatter { combiner: Some(combiner), .. } = &node.op else { return None };
+    let [count, updates] =
+        [sparse, node.operands[1]].map(|value| builder.ty(value).element_count());
+    let adds_to_zeros = combiner.as_monoid() == Some(Elementwise::Add)
+        && builder.splat_bits(node.operands[0]) == Some(0);
+    // Many small updates would each be rounded to the size of what is there already.
+    if !adds_to_zeros || updates > count {
+        return None;
+    }
+    let (op, operands) = (node.op.clone(), [&[dense], &node.operands[1..]].concat());
+    Some(builder.add_one(op, &operands, builder.ty(sparse).clone()))
 }

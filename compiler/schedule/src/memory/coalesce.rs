@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::moves::sequence;
 use super::order::write_carries_late;
-use crate::nest::Nest;
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};
 
 pub fn coalesce(block: &mut Block, buffers: &mut Buffers) {
@@ -141,7 +140,9 @@ impl Coalescer<'_> {
         };
         let is_dead = match (host_span.last_use, &tasks[written]) {
             (Some(last), Task::Nest(nest)) if last == written => {
-                nest.loops.is_empty() || self.overwrites_in_step(nest, class, host)
+                let classes = &*self.classes;
+                let is_of = |class| move |buffer| classes.find(buffer) == class;
+                nest.loops.is_empty() || nest.overwrites_in_step(is_of(class), is_of(host))
             }
             (last, _) => last < Some(written),
         };
@@ -153,22 +154,5 @@ impl Coalescer<'_> {
         self.classes.find(other.from) == exit.to
             && self.buffers.bytes(other.to) == self.buffers.bytes(exit.to)
             && self.buffers.is_temporary(other.to)
-    }
-
-    /// Whether a nest reads each element of `old` only at the point where it writes that of `new`.
-    fn overwrites_in_step(&self, nest: &Nest, new: Buffer, old: Buffer) -> bool {
-        let of = |class| {
-            nest.accesses().filter(move |access| self.classes.find(access.place.buffer) == class)
-        };
-        let stores =
-            nest.stores.iter().filter(|store| self.classes.find(store.place.buffer) == new);
-        let (1, 1, Some(store)) = (stores.count(), of(new).count(), of(new).next()) else {
-            return false;
-        };
-        of(old).all(|access| {
-            access.load.is_some()
-                && access.place.offset == store.place.offset
-                && access.element.bytes() == store.element.bytes()
-        })
     }
 }

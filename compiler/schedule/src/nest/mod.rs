@@ -225,6 +225,24 @@ impl Nest {
         loads.chain(stores.chain(outputs).map(written))
     }
 
+    /// Whether it reads each element of the old buffer only at the point where it writes that of the new.
+    pub fn overwrites_in_step(
+        &self,
+        is_new: impl Fn(Buffer) -> bool,
+        is_old: impl Fn(Buffer) -> bool,
+    ) -> bool {
+        let mut written = self.accesses().filter(|access| is_new(access.place.buffer));
+        let is_stored = self.stores.iter().any(|store| is_new(store.place.buffer));
+        let (true, Some(store), None) = (is_stored, written.next(), written.next()) else {
+            return false;
+        };
+        self.accesses().filter(|access| is_old(access.place.buffer)).all(|access| {
+            access.load.is_some()
+                && access.place.offset == store.place.offset
+                && access.element.bytes() == store.element.bytes()
+        })
+    }
+
     pub fn places_mut(&mut self) -> impl Iterator<Item = &mut Place> {
         let loads = self.terms.iter_mut().filter_map(|term| match &mut term.kind {
             TermKind::Load { place, .. } => Some(place),
