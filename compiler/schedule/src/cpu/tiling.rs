@@ -136,7 +136,7 @@ fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> 
     let (mut tile, mut contracting) = (15.0, 0.0);
     // The bytes of a tile: its own, those that the next tile reads too, and those it touches again.
     let (mut own, mut shared, mut again) = (0.0, 0.0, 0.0);
-    for profile in profiles {
+    for (at, profile) in profiles.iter().enumerate() {
         let cut = tiling.cut(profile.leading.iter().copied())?;
         let computing = profile.nanoseconds * share * profile.waste(&cut, tiling);
         tile += computing + 4.0;
@@ -155,7 +155,14 @@ fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> 
                 own += bytes;
                 // A contraction's arithmetic hides most of the wait.
                 let exposed = if profile.is_contraction { 0.3 } else { 1.0 };
-                tile += bytes * exposed * if touch.bytes > cache { FAR } else { NEAR };
+                // What a later task reads seldom leaves the tile's scratch memory.
+                let is_passed_on = touch.is_write
+                    && profiles[at + 1..]
+                        .iter()
+                        .flat_map(|later| &later.touches)
+                        .any(|other| other.buffer == touch.buffer);
+                tile +=
+                    bytes * exposed * if touch.bytes > cache && !is_passed_on { FAR } else { NEAR };
             }
             seen.push(touch.buffer);
         }

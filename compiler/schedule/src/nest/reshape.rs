@@ -59,22 +59,9 @@ impl Nest {
         for position in
             self.loops.iter().map(|each| 0..each.extent as i64).multi_cartesian_product()
         {
-            let (mut point, first) = (self.clone(), all.terms.len());
-            for index in point.indices_mut() {
-                *index = index.substitute(&mut |symbol, extent| match symbol {
-                    Symbol::Loop(id) => Some(position[id].into()),
-                    Symbol::Data(id) => Some(Index::symbol(Symbol::Data(first + id), extent)),
-                    _ => None,
-                });
-            }
-            let operands = point.terms.iter_mut().flat_map(|term| term.kind.operands_mut());
-            let stored = point
-                .stores
-                .iter_mut()
-                .flat_map(|store| store.guard.iter_mut().chain([&mut store.value]));
-            operands.chain(stored).for_each(|id| *id += first);
-            all.terms.extend(point.terms);
-            all.stores.extend(point.stores);
+            let mut point = self.clone();
+            point.reindex(|_, _| position.into_iter().map(Index::from).collect());
+            all.append(point);
         }
         all.tidy(|id| id);
         all
