@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+import ferrule
+
 pytestmark = pytest.mark.skipif(
     jax.default_backend() in ("cpu", "ferrule_cpu"), reason="the backend is not a GPU"
 )
@@ -191,3 +193,36 @@ def test_attention_with_whole_blocks_and_rows_masked():
 
     q, k, v = whole(9, 50, 8), whole(9, 101, 8), whole(9, 101, 12)
     check(attend, q, k, v, np.arange(50, dtype=np.int32) * 3, tolerance=5e-3)
+
+
+def pairwise_forces(places):
+    gaps = places[None] - places[:, None]
+    return (gaps * lax.rsqrt((gaps**2).sum(-1, keepdims=True) + 1) ** 3).sum(1)
+
+
+def oscillate(state):
+    def step(state, _):
+        state += 0.1 * jnp.sin(state[:, ::-1])
+        return state, state.sum(1)
+
+    return lax.scan(step, state, length=50)
+
+
+ONE_KERNEL = {
+    "softmax": (jax.nn.softmax, (1000, 333)),
+    "layer norm": (jax.nn.standardize, (1000, 768)),
+    "pairwise forces": (pairwise_forces, (500, 3)),
+    "batched loop": (oscillate, (5000, 6)),
+    "product and epilogue": (lambda x: jax.nn.gelu(x @ x.T + x[:, 0]), (300, 64)),
+    "attention": (lambda x: jax.nn.dot_product_attention(x, x, x), (2, 100, 4, 32)),
+    "sort of rows": (jnp.sort, (500, 100)),
+}
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_is_one_kernel(name):
+    function, shape = ONE_KERNEL[name]
+    x = jax.device_put(whole(*shape) / 4).block_until_ready()
+    before, _ = ferrule.gpu_activity()
+    jax.block_until_ready(jax.jit(function)(x))
+    assert ferrule.gpu_activity()[0] - before == 1

@@ -173,9 +173,11 @@ impl Fuser<'_> {
             Op::Elementwise(Elementwise::Convert(to)) => bytes(node.operands[0]) < to.bytes(),
             _ => matches!(node.op, Op::Pad(_)),
         };
-        // A product evaluates its factors once for a whole tile.
+        // A product fetches its factors once for a whole tile, but has no time for much arithmetic.
+
+        let most_code = if requests.iter().any(is_factor) { ROUND_TRIP } else { LAUNCH_CODE };
         only_fetches && requests.iter().all(is_factor)
-            || extra_cost * requests.len() as f64 <= LAUNCH_CODE
+            || extra_cost * requests.len() as f64 <= most_code
                 && extra_cost * evaluations <= LAUNCH_WORK
     }
 

@@ -35,10 +35,13 @@ fn fuse_in(block: &mut Block, buffers: &Buffers, allows: &impl Fn(&Task, &Nest) 
     tasks.iter_mut().flat_map(Task::blocks_mut).for_each(|inner| fuse_in(inner, buffers, allows));
     let mut at = 0;
     while at < tasks.len() {
-        match fused_with_reader(&tasks[at..], buffers).filter(|(nest, _)| allows(&tasks[at], nest))
-        {
-            Some((nest, [kept, removed])) => {
-                tasks[at + kept] = Task::Nest(nest);
+        let is_allowed = |(task, _): &(Task, _)| match task {
+            Task::Nest(nest) => allows(&tasks[at], nest),
+            _ => true,
+        };
+        match fused_with_reader(&tasks[at..], buffers).filter(is_allowed) {
+            Some((task, [kept, removed])) => {
+                tasks[at + kept] = task;
                 tasks.remove(at + removed);
             }
             None => at += 1,
@@ -62,12 +65,25 @@ pub fn conflicts_with(task: &Task) -> impl Fn(&Task) -> bool {
 }
 
 /// The first task joined to the first that needs it, with the place to put that and the one to drop.
-fn fused_with_reader(tasks: &[Task], buffers: &Buffers) -> Option<(Nest, [usize; 2])> {
-    let Task::Nest(fold @ Nest { fold: Some(_), .. }) = &tasks[0] else { return None };
+fn fused_with_reader(tasks: &[Task], buffers: &Buffers) -> Option<(Task, [usize; 2])> {
+    let last = match &tasks[0] {
+        Task::Group(attention) => attention.body.tasks.last()?,
+        task => task,
+    };
+    let Task::Nest(fold @ Nest { fold: Some(_), .. }) = last else { return None };
     let reader = 1 + tasks[1..].iter().take(WINDOW).position(conflicts_with(&tasks[0]))?;
     let Task::Nest(map) = &tasks[reader] else { return None };
     let must_wait = tasks[1..reader].iter().any(conflicts_with(&tasks[reader]));
-    Some((fused(fold, map, buffers)?, if must_wait { [reader, 0] } else { [0, reader] }))
+    let mut nest = fused(fold, map, buffers)?;
+    let mut task = tasks[0].clone();
+    match &mut task {
+        Task::Group(attention) => *attention.body.tasks.last_mut()? = Task::Nest(nest),
+        task => {
+            nest.simplify_loops();
+            *task = Task::Nest(nest);
+        }
+    }
+    Some((task, if must_wait { [reader, 0] } else { [0, reader] }))
 }
 
 /// A fold whose outputs are stores of its totals.
@@ -115,7 +131,6 @@ fn fused(fold: &Nest, map: &Nest, buffers: &Buffers) -> Option<Nest> {
     map.reindex(|_, _| counters);
     let shift = nest.append(map);
     nest.tidy(|id| id.checked_sub(shift).and_then(|id| links.get(&id).copied()).unwrap_or(id));
-    nest.simplify_loops();
     Some(nest)
 }
 

@@ -13,7 +13,6 @@ use crate::tiling::Tiling;
 
 /// A loop that becomes one kernel saves launches on every trip, and so earns more code.
 const MOST_LOOP_CODE: u32 = 6000;
-const MOST_LOOP_BUFFERS: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -52,9 +51,7 @@ impl Family for Machine {
             return Some(Profile::of_nest(nest, buffers, self));
         }
         let apart = time_as_launches(task)?;
-        let mut used = Vec::new();
-        task.for_each_use(&mut |buffer, _| used.push(buffer));
-        if code(task) > MOST_LOOP_CODE || used.iter().unique().count() > MOST_LOOP_BUFFERS {
+        if code(task) > MOST_LOOP_CODE {
             return None;
         }
         let mut flat = task.clone();

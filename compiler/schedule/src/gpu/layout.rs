@@ -39,7 +39,7 @@ pub fn position(nest: &Nest, loops: &[usize]) -> Index {
     Index::ravel(&counters, &shape)
 }
 
-/// The most trips of the loops within one point's arithmetic.
+/// The most trips of the loops within one point's arithmetic, and of those that retry its stores.
 pub fn hidden_trips(nest: &Nest) -> f64 {
     let trips = nest.terms.iter().map(|term| match term.kind {
         TermKind::Apply(Elementwise::Pow, _) if term.element.is_integer() => 64.0,
@@ -49,7 +49,12 @@ pub fn hidden_trips(nest: &Nest) -> f64 {
         TermKind::Apply(Elementwise::Sin | Elementwise::Cos | Elementwise::Tan, _) => 1.0,
         _ => 0.0,
     });
-    trips.sum()
+    let retries = nest.accesses().filter(|access| access.load.is_none()).map(|access| match () {
+        _ if nest.is_atomic => 32.0,
+        _ if access.element.bytes() < 4 => 4.0,
+        _ => 0.0,
+    });
+    trips.chain(retries).sum()
 }
 
 /// What a layout needs to know of a nest.
@@ -178,7 +183,8 @@ impl Shape {
         }
     }
 
-    pub fn effort(&self, count: usize, invocations: usize) -> Effort {
+    /// `wait` is the time that a load takes.
+    pub fn effort(&self, count: usize, invocations: usize, wait: f64) -> Effort {
         let Layout { team, teams, result_width, step_width, .. } = self.layout(count, invocations);
         let rounds = (count / result_width).div_ceil(teams) as f64;
         let trips = (self.steps / step_width).div_ceil(team) as f64;
@@ -190,7 +196,7 @@ impl Shape {
             + 8.0;
         let active = ((count / result_width).min(teams) * team).next_multiple_of(32);
         Effort {
-            latency: 100.0 + rounds * (80.0 * trips + 15.0 * merging + instructions),
+            latency: 100.0 + rounds * (wait * trips + 15.0 * merging + instructions),
             busy: rounds * instructions * active as f64 / Machine::THROUGHPUT,
             // The steps may be two loops or more, of which each is at least half of the next.
             trips: rounds * (2.0 + trips * (2.0 + unrolled * self.hidden_trips)),

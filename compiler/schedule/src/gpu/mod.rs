@@ -3,7 +3,8 @@
 //! One general schedule serves every nest. A workgroup takes a tile of rows through all the nests
 //! of its kernel, and a [`layout`] spreads each nest's points over its invocations. [`prepare`]
 //! rewrites the nests that would leave most of a GPU idle, grouping chooses the kernels, and
-//! [`emit`] writes them.
+//! [`emit`] writes them. A [`product`], a [`transpose`] and [`attention`] have schedules of their
+//! own, and a kernel to themselves.
 
 mod attention;
 mod emit;

@@ -28,10 +28,10 @@ pub fn split(nest: Nest, buffers: &mut Buffers, machine: Machine) -> Vec<Nest> {
         nests.iter().map(alone).sum()
     };
     // A whole fold may yet share a kernel with its neighbours.
-    let mut best = (0.7 * time(std::slice::from_ref(&nest), buffers), vec![nest.clone()]);
+    let mut best = (0.75 * time(std::slice::from_ref(&nest), buffers), vec![nest.clone()]);
     let (extent, results) = (nest.loops[id].extent, points(&nest, &result_loops(&nest)));
     let sizes = fold.outputs.iter().map(|output| buffers.bytes(output.buffer)).collect_vec();
-    let counts = [4, 16, 64, 256, 1024, 4096].into_iter().filter(|&parts| {
+    let counts = (1..=12).map(|shift| 1 << shift).filter(|&parts| {
         parts * 16 <= points(&nest, &steps) && parts * results <= machine.units << 14
     });
     for step in counts.map(|parts| part_length(extent, parts)).dedup() {

@@ -11,6 +11,8 @@ use crate::tiling::Tiling;
 
 /// Makes a kernel that the device would end early the last resort.
 const REFUSED: f64 = 1e15;
+/// Their addresses must fit among a kernel's parameters.
+const MOST_BUFFERS: usize = 400;
 /// Memory is fetched in pieces of this size.
 const SECTOR_BYTES: f64 = 64.0;
 
@@ -52,15 +54,17 @@ impl Demand {
             self.all_bytes / (machine.units as f64 * Machine::BANDWIDTH),
         ];
         // The limits overlap, but never wholly.
-        Machine::LAUNCH
-            + 0.85 * limits.into_iter().fold(0.0, f64::max)
-            + 0.15 * limits.iter().sum::<f64>()
+        let time =
+            0.85 * limits.into_iter().fold(0.0, f64::max) + 0.15 * limits.iter().sum::<f64>();
+        // The largest workgroups leave an invocation few registers, and share out unevenly.
+        Machine::LAUNCH + time * if self.invocations > 512 && self.tiles > 1 { 1.2 } else { 1.0 }
     }
 }
 
 /// The memory that a kernel moves, with each buffer counted once.
 #[derive(Default)]
 struct Traffic {
+    buffers: usize,
     /// Bytes that the tiles divide among them, and those that each reads whole.
     divided: f64,
     common: f64,
@@ -91,7 +95,7 @@ impl Traffic {
                 }
             }
         }
-        traffic
+        Self { buffers: is_kept.len(), ..traffic }
     }
 }
 
@@ -114,7 +118,9 @@ pub fn best(profiles: &[&Profile], machine: Machine) -> Choice {
         .chain(profiles[0].tuned.filter(|_| profiles.len() == 1))
         .min_by(|a, b| a.nanoseconds.total_cmp(&b.nanoseconds))
         .expect("one tile can hold everything");
-    if machine.loop_trips.is_some() && profiles.iter().any(|profile| profile.is_unbounded) {
+    let is_unbounded = profiles.iter().any(|profile| profile.is_unbounded);
+    let is_crowded = steps.len() > 1 && traffic.buffers > MOST_BUFFERS;
+    if is_crowded || is_unbounded && machine.loop_trips.is_some() {
         best.nanoseconds = f64::INFINITY;
     }
     best
@@ -128,16 +134,19 @@ fn estimate(
     machine: Machine,
 ) -> Choice {
     let mut tile = Effort::default();
+    let share = tiling.per_tile as f64 / tiling.total_rows() as f64;
     for step in steps {
         let count = tiling.share(step.shape.results).max(1);
-        let effort = step.shape.effort(count, invocations);
+        let is_far =
+            step.touches.iter().any(|touch| touch.bytes * share > machine.shared_bytes as f64);
+        let effort = step.shape.effort(count, invocations, if is_far { 200.0 } else { 80.0 });
         tile.latency += step.runs * effort.latency;
         tile.busy += step.runs * effort.busy;
         tile.trips += step.runs * effort.trips;
     }
     let staging_bytes =
         invocations * steps.iter().map(|step| step.staging_bytes).max().unwrap_or(0);
-    let share = tiling.per_tile as f64 / tiling.total_rows() as f64;
+
     let wasted = |&(bytes, row): &(f64, f64)| bytes * (row.min(SECTOR_BYTES) / (row * share) - 1.0);
     let wasted: f64 = traffic.columns.iter().map(wasted).map(|bytes| bytes.max(0.0)).sum();
     let kept = traffic.kept * share;
