@@ -91,6 +91,7 @@ fn fill_unimplemented(api: &mut PJRT_Api) {
     macro_rules! refuse {
         ($($name:ident),*) => {
             $(serve(&mut api.$name, |_| {
+                tracing::debug!(entry = stringify!($name), "refused");
                 Err(error::unimplemented(concat!("Ferrule does not offer ", stringify!($name))))
             });)*
         };
