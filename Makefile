@@ -1,7 +1,7 @@
 # Each target installs what is missing and builds before it runs.
 PYTHON := .venv/bin/python
 
-.PHONY: demo test conformance bench lint build setup
+.PHONY: demo test conformance frameworks fuzz bench lint build setup
 
 demo: build
 	$(PYTHON) examples/train.py
@@ -11,6 +11,12 @@ test: lint
 
 conformance: setup
 	ci/test.sh all
+
+frameworks: build
+	ci/frameworks.sh test
+
+fuzz: setup
+	ci/fuzz.sh
 
 bench: build
 	$(PYTHON) benchmarks/side_by_side.py --platform ferrule_cpu $(ARGS)

@@ -36,5 +36,5 @@ pub enum HostAttribute {
     Scalar(crate::ElementType, Vec<u8>),
     Array(crate::ElementType, Vec<u8>),
     Text(Vec<u8>),
-    Dictionary(Vec<(String, HostAttribute)>),
+    Dictionary(#[serde(deserialize_with = "crate::nested")] Vec<(String, HostAttribute)>),
 }

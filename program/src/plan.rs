@@ -60,18 +60,22 @@ pub enum Step {
     },
     Repeat {
         count: u64,
+        #[serde(deserialize_with = "crate::nested")]
         body: Vec<Step>,
     },
     /// Runs `condition`, and leaves if the byte in `predicate` is zero; else runs `body` and
     /// starts again.
     While {
+        #[serde(deserialize_with = "crate::nested")]
         condition: Vec<Step>,
         predicate: Slot,
+        #[serde(deserialize_with = "crate::nested")]
         body: Vec<Step>,
     },
     /// Runs the branch that the `i32` in `index` names, or the last if it names none.
     Case {
         index: Slot,
+        #[serde(deserialize_with = "crate::nested")]
         branches: Vec<Vec<Step>>,
     },
 }

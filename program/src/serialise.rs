@@ -1,9 +1,10 @@
 //! A program as bytes: a magic string, the format version, a checksum of all that follows, the
 //! identity of the build that wrote it, and the program.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{InvalidProgram, Program};
@@ -12,6 +13,9 @@ const MAGIC: [u8; 8] = *b"FERRULE\0";
 
 /// Rises when the header changes. The build identity covers the rest.
 const FORMAT_VERSION: u32 = 1;
+
+/// Above all that the compiler accepts.
+const MAX_DEPTH: usize = 320;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -60,10 +64,29 @@ impl Program {
         if build != build_identity() {
             return Err(DecodeError::OtherBuild(build.into()));
         }
+        Self::from_body(body)
+    }
+
+    /// Reads what follows the header.
+    pub fn from_body(body: &[u8]) -> Result<Self, DecodeError> {
         let program: Self = postcard::from_bytes(body).map_err(|_| DecodeError::Corrupt)?;
         program.validate()?;
         Ok(program)
     }
+}
+
+/// Reads a field that may hold more of its own kind, to a depth that any stack has room for.
+pub(crate) fn nested<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    reader: D,
+) -> Result<T, D::Error> {
+    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+    if DEPTH.get() == MAX_DEPTH {
+        return Err(serde::de::Error::custom("it nests too deeply"));
+    }
+    DEPTH.set(DEPTH.get() + 1);
+    let value = T::deserialize(reader);
+    DEPTH.set(DEPTH.get() - 1);
+    value
 }
 
 fn seal(contents: &impl Serialize) -> Vec<u8> {
@@ -91,6 +114,31 @@ mod tests {
                 damaged[position] ^= 1 << bit;
                 assert!(Program::from_bytes(&damaged).is_err());
             }
+        }
+    }
+
+    #[test]
+    fn a_damaged_body_gives_an_error_or_a_valid_program() {
+        let (intact, mut rng) =
+            (postcard::to_stdvec(&example()).unwrap(), fastrand::Rng::with_seed(0));
+        let accepted = (0..20_000).filter_map(|_| {
+            let mut body = intact.clone();
+            for _ in 0..rng.usize(1..=3) {
+                body[rng.usize(..intact.len())] = if rng.bool() { rng.u8(..) } else { rng.u8(..9) };
+            }
+            Program::from_body(&body).ok()
+        });
+        let reread = accepted.map(|program| Program::from_bytes(&program.to_bytes()).unwrap());
+        assert!((1..20_000).contains(&reread.count()));
+    }
+
+    #[test]
+    fn nesting_is_limited() {
+        for depth in [MAX_DEPTH, MAX_DEPTH + 1] {
+            let mut program = example();
+            let wrap = |body, _| vec![crate::Step::Repeat { count: 1, body }];
+            program.plan.steps = (0..depth).fold(Vec::new(), wrap);
+            assert_eq!(Program::from_bytes(&program.to_bytes()).is_ok(), depth == MAX_DEPTH);
         }
     }
 

@@ -21,6 +21,10 @@ impl Program {
     /// its bindings is beyond checking.
     pub fn validate(&self) -> Checked {
         self.check_donors()?;
+        for &(result, axis) in &self.signature.dynamic_axes {
+            let port = self.signature.visible_results().get(result);
+            require!(port.is_some_and(|port| axis < port.ty.rank()), "a dynamic axis is absent");
+        }
         for (index, region) in self.plan.slots.iter().enumerate() {
             let end = region.offset.checked_add(region.bytes);
             let size = self.storage_bytes(region.storage)?;

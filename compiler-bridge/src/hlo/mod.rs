@@ -29,6 +29,9 @@ use crate::{CompileOptions, Error, Imported};
 use dynamic::{Array, DynamicAxes};
 use proto::{Computation, Instruction, Outline, Shape, decode};
 
+/// A few bytes can name one large tuple many times.
+const MAX_TENSORS: usize = 1 << 20;
+
 pub(crate) fn import_module(code: &[u8], options: &CompileOptions) -> Result<Imported> {
     let module: proto::Module = decode(&Bytes::copy_from_slice(code))?;
     let mut importer = Importer::default();
@@ -159,6 +162,9 @@ impl Importer {
         operands: &[&Binding],
     ) -> Result<Vec<Array>> {
         let types = instruction.shape.tensors()?;
+        if operands.iter().map(|operand| operand.arrays.len()).sum::<usize>() > MAX_TENSORS {
+            return Err(unsupported!("its operands hold more than {MAX_TENSORS} tensors"));
+        }
         let results = match &*instruction.opcode {
             "call" | "fusion" => self.call(b, instruction, &flatten(operands))?,
             "while" => self.while_loop(b, instruction, &flatten(operands))?,
