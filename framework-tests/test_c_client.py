@@ -13,6 +13,16 @@ def output(*command, **options):
 def test_c_client(examples, tmp_path):
     include = Path(find_spec("tensorflow").origin).with_name("include")
     client = tmp_path / "client"
-    output("cc", "-Wall", "-Werror", "-I", include, examples / "c/client.c", "-o", client, "-ldl")
+    output(
+        "cc",
+        "-Wall",
+        "-Werror",
+        "-I",
+        include,
+        examples / "c/client.c",
+        "-o",
+        client,
+        "-ldl",
+    )
     library = output(sys.executable, "-m", "ferrule", "path")
     assert output(client, library, examples / "c/axpy.mlirbc", env={}) == "12 24 36 48"

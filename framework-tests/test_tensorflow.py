@@ -33,7 +33,8 @@ def test_variables_are_updated_and_their_old_values_kept():
 
 
 @pytest.mark.parametrize(
-    "dtype", "bool int8 uint16 int32 int64 half bfloat16 float32 double complex64".split()
+    "dtype",
+    "bool int8 uint16 int32 int64 half bfloat16 float32 double complex64".split(),
 )
 def test_tensors_travel_between_devices(dtype):
     x = expected = tf.cast(tf.reshape(tf.range(30000), [3, -1]) % 100, dtype)
@@ -74,7 +75,9 @@ def test_a_sequence_model_trains_as_on_the_cpu():
         with tf.device(device):
             inputs = keras.Input((5,), dtype="int32")
             x = keras.layers.Embedding(20, 8)(inputs)
-            x = keras.layers.LayerNormalization()(x + keras.layers.MultiHeadAttention(2, 4)(x, x))
+            x = keras.layers.LayerNormalization()(
+                x + keras.layers.MultiHeadAttention(2, 4)(x, x)
+            )
             model = keras.Model(inputs, keras.layers.Dense(1)(keras.layers.LSTM(8)(x)))
             weights = weights or model.get_weights()
             model.set_weights(weights)
@@ -98,7 +101,10 @@ def test_tensorflow_is_unchanged_until_asked(run_python):
 @pytest.mark.parametrize(
     ("setup", "message"),
     [
-        ("tf.__version__ = '2.19.0'", "TensorFlow 2.22, but not with TensorFlow 2.19.0"),
+        (
+            "tf.__version__ = '2.19.0'",
+            "TensorFlow 2.22, but not with TensorFlow 2.19.0",
+        ),
         ("tf.ones(2)", "before TensorFlow's first operation"),
         ("os.environ['FERRULE_THREADS'] = 'many'", "FERRULE_THREADS=many"),
     ],

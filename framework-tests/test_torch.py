@@ -29,22 +29,48 @@ def definite(x):
 OPERATIONS = {
     "arithmetic": lambda x, y, i: (x * y - x / y, x**2 % 3, i // 2, -i % 4),
     "functions": lambda x, y, i: [
-        getattr(x.tanh() / 2, name)() for name in "acos asin atanh asinh sinh cosh tan erf erfinv".split()
+        getattr(x.tanh() / 2, name)()
+        for name in "acos asin atanh asinh sinh cosh tan erf erfinv".split()
     ],
-    "casts": lambda x, y, i: [(x.abs() * 9).to(t) for t in (torch.bool, torch.uint8, torch.bfloat16, torch.double)],
-    "reductions": lambda x, y, i: (x.mean(0), x.argmax(1), y.var(), x.logsumexp(1), x.cumsum(1)),
-    "shapes": lambda x, y, i: (x[1::2].T.repeat(2, 1), torch.cat([x, y]).flip(0), x.tril()),
+    "casts": lambda x, y, i: [
+        (x.abs() * 9).to(t)
+        for t in (torch.bool, torch.uint8, torch.bfloat16, torch.double)
+    ],
+    "reductions": lambda x, y, i: (
+        x.mean(0),
+        x.argmax(1),
+        y.var(),
+        x.logsumexp(1),
+        x.cumsum(1),
+    ),
+    "shapes": lambda x, y, i: (
+        x[1::2].T.repeat(2, 1),
+        torch.cat([x, y]).flip(0),
+        x.tril(),
+    ),
     "empty": lambda x, y, i: (x[:0] + 1, x[:0].sum(0)),
     "indexing": lambda x, y, i: (x[i], x.index_add(0, i, y), x.gather(1, i[:, None])),
     "sorting": lambda x, y, i: (*x.sort(), *y.topk(2), *y.topk(3, 0, largest=False)),
-    "losses": lambda x, y, i: (functional.cross_entropy(x, i), functional.smooth_l1_loss(x, y)),
+    "losses": lambda x, y, i: (
+        functional.cross_entropy(x, i),
+        functional.smooth_l1_loss(x, y),
+    ),
     "convolution": lambda x, y, i: (
         functional.conv2d(image(x), y.reshape(3, 2, 3, 2), stride=2, padding=1),
         functional.conv_transpose2d(image(x), y.reshape(2, 3, 3, 2), stride=2),
     ),
-    "pools": lambda x, y, i: (functional.max_pool2d(image(x), 2, 1), functional.avg_pool2d(image(y), 2)),
-    "resize": lambda x, y, i: functional.interpolate(image(x), scale_factor=2, mode="bilinear"),
-    "linear algebra": lambda x, y, i: (definite(x).cholesky(), definite(y).inverse(), x.svd().S),
+    "pools": lambda x, y, i: (
+        functional.max_pool2d(image(x), 2, 1),
+        functional.avg_pool2d(image(y), 2),
+    ),
+    "resize": lambda x, y, i: functional.interpolate(
+        image(x), scale_factor=2, mode="bilinear"
+    ),
+    "linear algebra": lambda x, y, i: (
+        definite(x).cholesky(),
+        definite(y).inverse(),
+        x.svd().S,
+    ),
 }
 
 
@@ -57,7 +83,9 @@ def test_operation(name):
     expected = leaves(OPERATIONS[name](X, Y, INDICES))
     metrics.clear_all()
     actual = leaves(OPERATIONS[name](*(x.to("xla") for x in (X, Y, INDICES))))
-    torch.testing.assert_close([x.cpu() for x in actual], expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        [x.cpu() for x in actual], expected, rtol=1e-4, atol=1e-4
+    )
     assert metrics.metric_data("ExecuteTime")
 
 
@@ -90,7 +118,8 @@ def test_random_numbers():
 
 
 def test_memory_is_reported():
-    x = torch.ones(1 << 20).to("xla")
+    x = torch.ones(1 << 20).to("xla") + 1
+    torch_xla.sync(wait=True)
     assert xm.get_memory_info(x.device)["bytes_used"] >= 4 << 20
 
 
@@ -108,7 +137,9 @@ def test_a_transformer_has_the_same_gradients():
 
 def test_torch_compile():
     function = torch.compile(lambda x, y: (x @ y).relu().sum(0), backend="openxla")
-    torch.testing.assert_close(function(X.to("xla"), Y.to("xla")).cpu(), (X @ Y).relu().sum(0))
+    torch.testing.assert_close(
+        function(X.to("xla"), Y.to("xla")).cpu(), (X @ Y).relu().sum(0)
+    )
 
 
 def test_the_persistent_cache(run_python, tmp_path):
@@ -119,7 +150,9 @@ x = torch.arange(3.0).to("xla") * 2
 torch_xla.sync()
 print(x.tolist(), torch_xla.debug.metrics.counter_value("PersistentCacheHit"))
 """
-    assert [run_python(script) for _ in range(2)] == [f"[0.0, 2.0, 4.0] {hits}\n" for hits in (None, 1)]
+    assert [run_python(script) for _ in range(2)] == [
+        f"[0.0, 2.0, 4.0] {hits}\n" for hits in (None, 1)
+    ]
 
 
 def test_example(run_python, examples):

@@ -92,7 +92,7 @@ fn damaged_bytes_give_a_program_or_a_fault_of_the_input() {
 #[test]
 fn damaged_options_give_a_program_or_a_fault_of_the_input() {
     let (mut rng, code) = (fastrand::Rng::with_seed(0), fixture("tupled.hlo"));
-    let assignment = ferrule_compiler_bridge::DeviceAssignment::single(3).encode();
+    let assignment = ferrule_compiler_bridge::DeviceAssignment(vec![vec![3]]).encode();
     let intact = [column_major(), field(3, &field(9, &assignment))].concat();
     for _ in 0..3000 {
         let bytes = damage(&intact, &mut rng);

@@ -34,7 +34,7 @@ const MAX_TENSORS: usize = 1 << 20;
 
 pub(crate) fn import_module(code: &[u8], options: &CompileOptions) -> Result<Imported> {
     let module: proto::Module = decode(&Bytes::copy_from_slice(code))?;
-    let mut importer = Importer::default();
+    let mut importer = Importer { replicas: options.replicas, ..Importer::default() };
     for computation in &module.computations {
         let computation: Computation = decode(computation)?;
         importer.computations.insert(computation.id, Rc::new(computation));
@@ -58,6 +58,7 @@ struct Importer {
     functions: FxHashMap<(i64, DynamicAxes), Rc<Function>>,
     /// The computations that are being imported, from the entry inwards.
     open: Vec<Extent>,
+    replicas: usize,
     /// How many instructions have been imported in all.
     imported: usize,
     /// Whether the error on its way out already names an instruction.
@@ -100,7 +101,8 @@ impl Importer {
             if self.open.len() == MAX_NESTING {
                 return Err(too_deep());
             }
-            let function = self.define(&computation, axes)?;
+            let function =
+                stacker::maybe_grow(1 << 19, 1 << 22, || self.define(&computation, axes))?;
             self.functions.insert(key.clone(), Rc::new(function));
         }
         let function = self.functions[&key].clone();
@@ -169,6 +171,9 @@ impl Importer {
             "call" | "fusion" => self.call(b, instruction, &flatten(operands))?,
             "while" => self.while_loop(b, instruction, &flatten(operands))?,
             "conditional" => self.conditional(b, instruction, operands)?,
+            opcode if self.replicas > 1 && involves_peers(opcode) => {
+                return Err(unsupported!("replicas of an HLO program cannot work together"));
+            }
             "get-tuple-element" => {
                 let [tuple] = operands else {
                     return Err(invalid!("it does not have one operand"));
@@ -207,6 +212,10 @@ impl Importer {
         let name = name.trim_end();
         error.reworded(|cause| format!("hlo.{name} ({operands}) -> ({shape}): {cause}{place}"))
     }
+}
+
+fn involves_peers(opcode: &str) -> bool {
+    ["all-", "collective-", "reduce-scatter", "replica-id"].iter().any(|x| opcode.starts_with(x))
 }
 
 fn flatten(operands: &[&Binding]) -> Vec<Array> {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ferrule_graph::TensorType;
-use ferrule_program::{Port, Signature};
+use ferrule_graph::{Builder, Dims, ElementType, Graph, TensorType};
+use ferrule_program::{Placement, Port, Signature, Spread};
 
 use super::Function;
 use super::proto::{Module, Shape};
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::import::layout;
 use crate::import::signature::{can_donate, pair_donors};
+use crate::import::{MAX_DEVICES, layout};
 use crate::{CompileOptions, Imported};
 
 pub(super) fn finish(
@@ -21,13 +21,13 @@ pub(super) fn finish(
     if parameters.iter().flat_map(Shape::leaves).any(|leaf| leaf.is_dynamic.contains(&true)) {
         return Err(unsupported!("a parameter has a dynamic axis, which is not supported"));
     }
-    let graph = Arc::unwrap_or_clone(closure.graph);
+    let (graph, spread) = replicate(Arc::unwrap_or_clone(closure.graph), options.replicas)?;
     let mut signature = Signature {
         parameters: ports(graph.parameter_types(), &options.layouts.parameters)?,
         results: ports(&graph.types(&graph.results), options.layouts.result.as_slice())?,
         donors: vec![None; graph.results.len()],
         dynamic_axes: result_axes.0,
-        spread: None,
+        spread,
     };
 
     let firsts: Vec<usize> = parameters
@@ -61,6 +61,29 @@ pub(super) fn finish(
     }
     pair_donors(&mut signature, unpaired);
     Ok(Imported { name: module.name.clone(), graph: layout::apply(graph, &signature), signature })
+}
+
+/// PyTorch/XLA compiles a replica for every device, and then runs one of them at a time.
+fn replicate(graph: Graph, devices: usize) -> Result<(Graph, Option<Spread>)> {
+    if devices == 1 {
+        return Ok((graph, None));
+    } else if devices > MAX_DEVICES {
+        return Err(unsupported!("{devices} replicas are not supported"));
+    }
+    let (types, number) = (graph.parameter_types(), TensorType::scalar(ElementType::I32));
+    let mut b = Builder::new([types, &[number]].concat());
+    let results = b.inline(&graph, &graph.parameters().collect::<Vec<_>>());
+    let whole = |ty: &TensorType| Placement {
+        tiles: Dims::from_elem(1, ty.rank()),
+        holders: (0..devices as u32).collect(),
+    };
+    let spread = Spread {
+        devices,
+        are_replicas: true,
+        parameters: types.iter().map(whole).collect(),
+        results: b.types(&results).iter().map(whole).collect(),
+    };
+    Ok((b.finish(&results), Some(spread)))
 }
 
 /// A tensor that `layouts` does not reach is row-major.

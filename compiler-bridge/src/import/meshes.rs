@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::mlir::{AxisReference, MeshAttribute, MeshReference, Module, ShardingAttribute};
 
-const MAX_DEVICES: usize = 1 << 16;
+pub(crate) const MAX_DEVICES: usize = 1 << 16;
 
 type NamedAxes<'m> = Vec<(&'m [u8], Axes)>;
 
@@ -19,11 +19,12 @@ pub(super) struct Meshes<'m> {
 }
 
 impl<'m> Meshes<'m> {
-    /// Absent if the module is for one device.
-    pub fn read(module: &'m Module<'m>) -> Result<Option<Self>> {
+    /// Absent if the module is for one device. `replicas` counts unless the module says otherwise.
+    pub fn read(module: &'m Module<'m>, replicas: usize) -> Result<Option<Self>> {
         let attributes = module.attributes(&module.root)?;
-        let count = |name| attributes.find(name).map_or(Ok(1), |count| count.size());
-        let (replicas, partitions) = (count("mhlo.num_replicas")?, count("mhlo.num_partitions")?);
+        let count = |name, default| attributes.find(name).map_or(Ok(default), |count| count.size());
+        let (replicas, partitions) =
+            (count("mhlo.num_replicas", replicas)?, count("mhlo.num_partitions", 1)?);
         let devices = replicas.max(partitions);
         if devices <= 1 {
             return Ok(None);

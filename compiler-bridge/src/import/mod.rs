@@ -26,6 +26,7 @@ use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::{Closure, check_types};
 use crate::mlir::{MAX_NESTING, Module, Operation, Region, ValueId};
 use crate::{CompileOptions, Error, Imported};
+pub(crate) use meshes::MAX_DEVICES;
 use meshes::Meshes;
 pub(crate) use operations::elementwise_op;
 use site::Site;
@@ -35,7 +36,7 @@ pub(crate) const MAX_OPERATIONS: usize = 1 << 22;
 
 pub(crate) fn import_module(module: &Module, options: &CompileOptions) -> Result<Imported> {
     let attributes = module.attributes(&module.root)?;
-    let mut importer = Importer::new(module)?;
+    let mut importer = Importer::new(module, options.replicas)?;
     let graph = importer.function(b"main")?.graph;
     let (main, meshes) = (importer.definitions[&b"main"[..]], importer.meshes.take());
     drop(importer);
@@ -97,7 +98,7 @@ enum Report {
 }
 
 impl<'m> Importer<'m> {
-    fn new(module: &'m Module<'m>) -> Result<Self> {
+    fn new(module: &'m Module<'m>, replicas: usize) -> Result<Self> {
         let mut definitions = FxHashMap::default();
         for operation in &module.root.regions[0].operations {
             let name = module.name(operation);
@@ -118,7 +119,7 @@ impl<'m> Importer<'m> {
             depth: 0,
             extent: Extent::default(),
             report: Report::Cause,
-            meshes: Meshes::read(module)?,
+            meshes: Meshes::read(module, replicas)?,
             manual_axes: Axes::new(),
         })
     }
