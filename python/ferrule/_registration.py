@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 import jax
 
-from ferrule import _callbacks, _jax_private, _linalg, _lowerings, _native, library_path
+from ferrule import (
+    _callbacks,
+    _cublas,
+    _jax_private,
+    _linalg,
+    _lowerings,
+    _native,
+    library_path,
+)
 
 _ALIAS = "ferrule"
 
@@ -41,6 +49,8 @@ def _register_driver(driver: str) -> None:
 
 
 def _client_options(driver: str) -> dict[str, int | str]:
+    if driver == "cuda":
+        _cublas.preload()
     options: dict[str, int | str] = {"driver": driver}
     if jax.config.jax_num_cpu_devices > 0:
         options["cpu_devices"] = jax.config.jax_num_cpu_devices
