@@ -5,7 +5,7 @@
 #   ci/stand-in.sh cuda python train.py
 #   STAND_IN=gpu=gfx1100,devices=2,seed=5 ci/stand-in.sh rocm pytest python-tests
 #
-# drivers/stand-ins/machine/src/control.rs lists what STAND_IN may hold.
+# docs/drivers.md lists what STAND_IN may hold.
 set -euo pipefail
 
 # The stand-ins lie beside whichever build is linked into the package.

@@ -28,3 +28,4 @@ all)
     ;;
 esac
 ci/test-vulkan.sh "$1"
+ci/test-stand-ins.sh "$1"

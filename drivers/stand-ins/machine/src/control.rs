@@ -1,13 +1,5 @@
 //! What a test may ask of the machine: in the variable `STAND_IN`, or later through [`set`].
-//!
-//! | Order | Effect |
-//! |---|---|
-//! | `devices=2`, `memory=1073741824`, `units=132` | How many GPUs there are, and the size of each |
-//! | `gpu=8.6`, `gpu=gfx1100`, `version=11040` | What they and the library claim to be |
-//! | `seed=7` | Another order of streams |
-//! | `hold=0`, `release=0` | Stops and resumes that device's kernels and copies |
-//! | `fail=0:cuGraphLaunch:2` | On that device, that call fails once, after two successes |
-//! | `fault=0` | That device behaves as after an illegal access |
+//! docs/drivers.md lists the orders.
 
 use std::ffi::{CStr, c_char};
 
