@@ -11,13 +11,8 @@ set -euo pipefail
 
 prefix=${FERRULE_VULKAN_PREFIX:-${XDG_CACHE_HOME:-$HOME/.cache}/ferrule/vulkan}
 if [ ! -e "$prefix/ready" ]; then
-    if ! command -v micromamba >/dev/null; then
-        echo "The Vulkan tests need micromamba, to install lavapipe from conda-forge." >&2
-        exit 1
-    fi
-    echo "Installing lavapipe and the Vulkan validators in $prefix" >&2
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-        'mesa-lavapipe>=26.2' libvulkan-loader vulkan-validation-layers spirv-tools >&2
+    "$(dirname "$0")/conda.sh" "$prefix" \
+        'mesa-lavapipe>=26.2' libvulkan-loader vulkan-validation-layers spirv-tools
     # Only what must come before the system's own libraries; they find the rest by themselves.
     mkdir -p "$prefix/first"
     ln -sf "$prefix"/lib/{libvulkan.so.1,libstdc++.so.6,libgcc_s.so.1} "$prefix/first"

@@ -19,6 +19,9 @@ fn layout(length: usize) -> Option<Layout> {
     Layout::array::<u8>(length.checked_add(ALIGNMENT)?).ok()
 }
 
+// SAFETY: it owns its bytes, as a vector does.
+unsafe impl Send for HostBytes {}
+
 impl HostBytes {
     pub fn zeroed(length: usize) -> Result<Self> {
         // SAFETY: the layout is not empty.

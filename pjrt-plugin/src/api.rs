@@ -62,6 +62,7 @@ fn table() -> PJRT_Api {
         event::fill,
         executable::fill,
         loaded::fill,
+        crate::processes::fill,
         topology::fill,
         transfer::fill,
         fill_unimplemented,

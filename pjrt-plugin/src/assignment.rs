@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrule_compiler_bridge::{CompileOptions, DeviceAssignment};
 use ferrule_hal::{Error, Result};
 use ferrule_program::{ElementType, Program, TensorType};
-use ferrule_runtime::{Lease, LoadedProgram, Meeting, Seat, Tensor};
+use ferrule_runtime::{Lease, LoadedProgram, Meeting, Roster, Seat, Tensor};
 use itertools::Itertools;
 use pjrt_sys::*;
 
@@ -30,6 +30,9 @@ pub struct Assignment {
     pub handles: Vec<Shared<*mut PJRT_Device>>,
     pub logical_ids: Vec<PJRT_LogicalDeviceIds>,
     pub encoded: Vec<u8>,
+    /// Of the devices in all processes.
+    count: usize,
+    roster: Option<Arc<Roster>>,
 }
 
 impl Member {
@@ -55,19 +58,26 @@ impl Assignment {
         let count = replicas * partitions;
         let ids = match &options.device_assignment {
             _ if options.portable && count == 1 => {
-                let members = client.devices.iter().map(|device| Member::new(device, program, 0));
+                let members = client.own.iter().map(|device| Member::new(device, program, 0));
                 return Ok(Self { members: members.try_collect()?, ..Self::default() });
             }
             Some(DeviceAssignment(ids)) => ids.concat(),
-            None if count == 1 => vec![options.device_ordinal.unwrap_or(0) as i64],
+            None if count == 1 => {
+                vec![client.own_device(options.device_ordinal.unwrap_or(0))?.description.id.into()]
+            }
             None => (0..count as i64).collect(),
         };
         if ids.len() != count || !ids.iter().all_unique() {
             return Err(Error::invalid(format!("{ids:?} are not {count} different devices")));
         }
-        let members =
-            ids.iter().zip(0..).map(|(&id, n)| Member::new(client.device(id)?, program, n));
-        let members: Vec<Member> = members.try_collect()?;
+        let devices: Vec<_> = ids.iter().map(|&id| client.device(id)).try_collect()?;
+        let own = devices.iter().zip(0..).filter(|(device, _)| device.is_addressable);
+        let members: Vec<_> =
+            own.map(|(device, number)| Member::new(device, program, number)).try_collect()?;
+        let roster = |network| {
+            let addresses = devices.iter().map(|device| device.description.address).collect();
+            Arc::new(Roster { network, addresses })
+        };
         let logical_id = |&Member { number, .. }: &Member| PJRT_LogicalDeviceIds {
             replica: (number % replicas) as i32,
             partition: (number / replicas) as i32,
@@ -76,6 +86,8 @@ impl Assignment {
             handles: members.iter().map(|member| Shared(lend(&*member.device))).collect(),
             logical_ids: members.iter().map(logical_id).collect(),
             encoded: DeviceAssignment(ids.chunks(replicas).map(Vec::from).collect()).encode(),
+            roster: client.network.clone().filter(|_| members.len() < count).map(roster),
+            count,
             members,
         })
     }
@@ -99,7 +111,7 @@ impl Assignment {
         if self.members.iter().take(1).all(|member| !member.program.meets_peers()) {
             return Vec::new();
         }
-        let meeting = Meeting::new(self.members.len());
+        let meeting = Meeting::new(self.count, self.roster.clone());
         self.members.iter().map(|member| meeting.seat(member.number)).collect()
     }
 }

@@ -3,20 +3,26 @@
 use std::sync::Arc;
 
 use ferrule_hal::{Error, Result};
+use ferrule_network::Network;
 use pjrt_sys::*;
 
 use crate::api::open_platform;
 use crate::device::Device;
 use crate::entry::{Handle, Shared, destroy, give, lend, on, serve, shared_list, text};
-use crate::named_value;
 use crate::platform::{Platform, VERSION};
-use crate::topology::Topology;
+use crate::topology::{Description, Topology};
+use crate::{named_value, processes};
 
 pub struct Client {
     pub topology: Topology,
     /// In the order of their ids, from zero.
-    pub devices: Vec<Arc<Device>>,
+    devices: Vec<Arc<Device>>,
+    /// Those of this process.
+    pub own: Vec<Arc<Device>>,
+    /// Present if there are other processes.
+    pub network: Option<Arc<Network>>,
     device_handles: Vec<Shared<*mut PJRT_Device>>,
+    own_handles: Vec<Shared<*mut PJRT_Device>>,
     memory_handles: Vec<Shared<*mut PJRT_Memory>>,
 }
 
@@ -25,17 +31,36 @@ impl Handle for PJRT_Client {
 }
 
 impl Client {
-    fn new(platform: Platform) -> Self {
-        let opened = platform.devices.clone().into_iter().map(ferrule_runtime::Device::new);
-        let topology = Topology::of(platform);
-        let descriptions = topology.descriptions.iter().cloned();
-        let devices: Vec<_> = descriptions.zip(opened).map(|(d, r)| Device::new(d, r)).collect();
+    fn new(platform: Platform, network: Option<Arc<Network>>) -> Self {
+        let opened: Vec<_> =
+            platform.devices.iter().cloned().map(ferrule_runtime::Device::new).collect();
+        let topology = Topology::of(platform, network.as_deref());
+        let process = network.as_deref().map_or(0, Network::process);
+        let open = |description: &Description| {
+            let is_own = description.address.process == process;
+            let runtime = &opened[if is_own { description.address.device } else { 0 }];
+            Device::new(description.clone(), runtime.clone(), is_own)
+        };
+        let devices: Vec<_> = topology.descriptions.iter().map(open).collect();
+        let own: Vec<_> = devices.iter().filter(|device| device.is_addressable).cloned().collect();
+        let handles =
+            |devices: &[Arc<Device>]| devices.iter().map(|d| Shared(lend(&**d))).collect();
         Self {
-            device_handles: devices.iter().map(|device| Shared(lend(&**device))).collect(),
-            memory_handles: devices.iter().flat_map(|device| device.memory_handles).collect(),
+            device_handles: handles(&devices),
+            own_handles: handles(&own),
+            memory_handles: own.iter().flat_map(|device| device.memory_handles).collect(),
             devices,
+            own,
+            network,
             topology,
         }
+    }
+
+    /// One of this process's devices.
+    pub fn own_device(&self, ordinal: usize) -> Result<&Arc<Device>> {
+        self.own.get(ordinal).ok_or_else(|| {
+            Error::invalid(format!("there is no device {ordinal} among {}", self.own.len()))
+        })
     }
 
     pub fn device(&self, id: i64) -> Result<&Arc<Device>> {
@@ -49,7 +74,9 @@ pub fn fill(api: &mut PJRT_Api) {
     serve(&mut api.PJRT_Client_Create, |args| {
         // SAFETY: the client passes that many options.
         let options = unsafe { named_value::options(args.create_options, args.num_options) };
-        open_platform(&options).map(|platform| args.client = give(Client::new(platform)))
+        let platform = open_platform(&options)?;
+        let network = processes::join(&platform, args);
+        network.map(|network| args.client = give(Client::new(platform, network)))
     });
     destroy!(api.PJRT_Client_Destroy, client);
     on!(api.PJRT_Client_PlatformName, client, |client, args| {
@@ -58,16 +85,16 @@ pub fn fill(api: &mut PJRT_Api) {
     serve(&mut api.PJRT_Client_PlatformVersion, |args| {
         (args.platform_version, args.platform_version_size) = text(&*VERSION);
     });
-    serve(&mut api.PJRT_Client_ProcessIndex, |args| args.process_index = 0);
-    serve(&mut api.PJRT_Client_UpdateGlobalProcessInfo, |_| {});
+    on!(api.PJRT_Client_ProcessIndex, client, |client, args| {
+        args.process_index = client.own[0].description.address.process as i32;
+    });
     on!(api.PJRT_Client_TopologyDescription, client, |client, args| args.topology =
         lend(&client.topology));
     on!(api.PJRT_Client_Devices, client, |client, args| {
         (args.devices, args.num_devices) = shared_list(&client.device_handles);
     });
     on!(api.PJRT_Client_AddressableDevices, client, |client, args| {
-        (args.addressable_devices, args.num_addressable_devices) =
-            shared_list(&client.device_handles);
+        (args.addressable_devices, args.num_addressable_devices) = shared_list(&client.own_handles);
     });
     on!(api.PJRT_Client_AddressableMemories, client, |client, args| {
         (args.addressable_memories, args.num_addressable_memories) =
@@ -77,7 +104,7 @@ pub fn fill(api: &mut PJRT_Api) {
         client.device(args.id.into()).map(|device| args.device = lend(&**device))
     });
     on!(api.PJRT_Client_LookupAddressableDevice, client, |client, args| {
-        let device = client.device(args.local_hardware_id.into());
+        let device = client.own_device(args.local_hardware_id as usize);
         device.map(|device| args.addressable_device = lend(&**device))
     });
     on!(api.PJRT_Client_DefaultDeviceAssignment, client, |client, args| {

@@ -32,7 +32,10 @@ impl MemoryKind {
 
 pub struct Device {
     pub description: Description,
+    /// A device of another process has no memory for a buffer to lie in, so nothing reaches this
+    /// through it, and it holds one of this process's.
     pub runtime: ferrule_runtime::Device,
+    pub is_addressable: bool,
     memories: Box<[Memory; MEMORY_KINDS.len()]>,
     pub memory_handles: [Shared<*mut PJRT_Memory>; MEMORY_KINDS.len()],
 }
@@ -68,7 +71,11 @@ impl Handle for PJRT_MemoryDescription {
 }
 
 impl Device {
-    pub fn new(description: Description, runtime: ferrule_runtime::Device) -> Arc<Self> {
+    pub fn new(
+        description: Description,
+        runtime: ferrule_runtime::Device,
+        is_addressable: bool,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|device: &Weak<Self>| {
             let memories = Box::new(MEMORY_KINDS.each_ref().map(|kind| Memory {
                 header: Shared(PJRT_Memory { vtable: ptr::null() }),
@@ -79,12 +86,13 @@ impl Device {
                 device_handle: [Shared(device.as_ptr().cast_mut().cast())],
             }));
             let memory_handles = array::from_fn(|index| Shared(lend(&memories[index])));
-            Self { description, runtime, memories, memory_handles }
+            Self { description, runtime, is_addressable, memories, memory_handles }
         })
     }
 
-    pub fn default_memory(&self) -> &Memory {
-        &self.memories[0]
+    pub fn default_memory(&self) -> Result<&Memory> {
+        let remote = || Error::invalid(format!("{} is in another process", self.description.name));
+        self.is_addressable.then(|| &self.memories[0]).ok_or_else(remote)
     }
 }
 
@@ -104,14 +112,17 @@ impl Place {
 pub fn fill(api: &mut PJRT_Api) {
     on!(api.PJRT_Device_GetDescription, device, |device, args| args.device_description =
         lend(&device.description));
-    serve(&mut api.PJRT_Device_IsAddressable, |args| args.is_addressable = true);
+    on!(api.PJRT_Device_IsAddressable, device, |device, args| args.is_addressable =
+        device.is_addressable);
     on!(api.PJRT_Device_LocalHardwareId, device, |device, args| args.local_hardware_id =
-        device.description.id);
+        device.description.address.device as i32);
     on!(api.PJRT_Device_AddressableMemories, device, |device, args| {
-        (args.memories, args.num_memories) = shared_list(&device.memory_handles);
+        let handles = if device.is_addressable { &device.memory_handles[..] } else { &[] };
+        (args.memories, args.num_memories) = shared_list(handles);
     });
-    on!(api.PJRT_Device_DefaultMemory, device, |device, args| args.memory =
-        lend(device.default_memory()));
+    on!(api.PJRT_Device_DefaultMemory, device, |device, args| {
+        device.default_memory().map(|memory| args.memory = lend(memory))
+    });
     serve(&mut api.PJRT_Device_GetAttributes, |args| {
         extern "C" fn delete(_: *mut PJRT_Device_Attributes) {}
         (args.attributes, args.num_attributes) = shared_list(&[]);
@@ -134,7 +145,8 @@ pub fn fill(api: &mut PJRT_Api) {
     });
 }
 
-fn memory_stats(device: &Device, args: &mut PJRT_Device_MemoryStats_Args) {
+fn memory_stats(device: &Device, args: &mut PJRT_Device_MemoryStats_Args) -> Result<()> {
+    device.default_memory()?;
     let stats = device.runtime.memory_stats();
     let known = |bytes: usize| (bytes as i64, true);
     args.bytes_in_use = stats.bytes_in_use as i64;
@@ -149,6 +161,7 @@ fn memory_stats(device: &Device, args: &mut PJRT_Device_MemoryStats_Args) {
     args.largest_free_block_bytes_is_set = false;
     args.peak_pool_bytes_is_set = false;
     args.peak_allocated_bytes_is_set = false;
+    Ok(())
 }
 
 /// Tells a client that compiles from a topology which memories there are.

@@ -23,6 +23,7 @@ mod layout;
 mod loaded;
 mod named_value;
 mod platform;
+mod processes;
 mod shardings;
 pub mod tensorflow;
 mod topology;

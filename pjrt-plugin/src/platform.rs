@@ -8,7 +8,7 @@ use ferrule_hal::{Device, Driver, Error, ErrorKind, Options, Result, catch_panic
 use ferrule_program::build_identity;
 use tracing::level_filters::LevelFilter;
 
-use crate::error::unimplemented;
+use crate::processes;
 
 /// The options that the plugin reads itself.
 const OPTION_NAMES: [&str; 2] = ["log", "dump"];
@@ -21,13 +21,17 @@ pub struct Platform {
     /// At least one, all with the same target.
     pub devices: Vec<Arc<dyn Device>>,
     pub settings: Settings,
+    /// With the environment's among them.
+    pub options: Options,
 }
 
 impl Platform {
     /// The option `name` defaults to the variable `FERRULE_NAME`.
     pub fn open(driver: &dyn Driver, mut options: Options) -> Result<Self> {
         let mut variables = String::new();
-        for &name in OPTION_NAMES.iter().chain(driver.option_names()) {
+        for &name in
+            OPTION_NAMES.iter().chain(&processes::OPTION_NAMES).chain(driver.option_names())
+        {
             if let Some((variable, value)) = variable(name)
                 && !options.0.contains_key(name)
             {
@@ -47,12 +51,15 @@ impl Platform {
             // The first client that asks for a log sets the level for the process.
             logger.with_writer(std::io::stderr).try_init().ok();
         }
-        if options.get::<usize>("num_nodes")?.is_some_and(|processes| processes > 1) {
-            return Err(unimplemented("a client cannot span several processes"));
-        }
+
         let mut settings = Settings::default();
         settings.dump_directory = options.get("dump")?;
-        Ok(Self { name: name(driver), devices: driver.create_devices(options)?, settings })
+        Ok(Self {
+            name: name(driver),
+            devices: driver.create_devices(options)?,
+            settings,
+            options: options.clone(),
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use ferrule_compiler_bridge::{Settings, open_topology, seal_topology};
 use ferrule_hal::Error;
+use ferrule_network::{Address, Network};
 use ferrule_program::DeviceTarget;
 use pjrt_sys::*;
 use serde::{Deserialize, Serialize};
@@ -25,12 +26,14 @@ pub struct Topology {
 pub struct Outline {
     pub platform: String,
     pub target: DeviceTarget,
-    devices: u16,
+    /// For each process. Ids count on from one to the next.
+    devices: Vec<u16>,
 }
 
 #[derive(Clone)]
 pub struct Description {
     pub id: i32,
+    pub address: Address,
     pub name: String,
     kind: String,
     representation: String,
@@ -45,20 +48,26 @@ impl Handle for PJRT_DeviceDescription {
 }
 
 impl Topology {
-    pub fn of(platform: Platform) -> Self {
+    pub fn of(platform: Platform, network: Option<&Network>) -> Self {
         let target = platform.devices[0].target().clone();
-        let devices = platform.devices.len() as u16;
+        let own = [platform.devices.len()];
+        let counts = network.map_or(&own[..], Network::device_counts);
+        let devices = counts.iter().map(|&count| count as u16).collect();
         Self::new(Outline { platform: platform.name, target, devices }, platform.settings)
     }
 
     fn new(outline: Outline, settings: Settings) -> Self {
-        let describe = |id: i32| Description {
+        let describe = |(address, id): (Address, i32)| Description {
             id,
+            address,
             name: format!("{}:{id}", outline.platform),
             kind: outline.target.device.clone(),
             representation: format!("FerruleDevice({}, id={id})", outline.target.device),
         };
-        let descriptions: Box<[_]> = (0..outline.devices.into()).map(describe).collect();
+        let addresses = outline.devices.iter().enumerate().flat_map(|(process, &count)| {
+            (0..count.into()).map(move |device| Address { process, device })
+        });
+        let descriptions: Box<[_]> = addresses.zip(0..).map(describe).collect();
         let handles = descriptions.iter().map(|description| Shared(lend(description))).collect();
         Self { outline, settings, descriptions, handles }
     }
@@ -73,7 +82,7 @@ pub fn fill(api: &mut PJRT_Api) {
     serve(&mut api.PJRT_TopologyDescription_Create, |args| {
         // SAFETY: the client passes that many options.
         let options = unsafe { named_value::options(args.create_options, args.num_options) };
-        open_platform(&options).map(|platform| args.topology = give(Topology::of(platform)))
+        open_platform(&options).map(|platform| args.topology = give(Topology::of(platform, None)))
     });
     destroy!(api.PJRT_TopologyDescription_Destroy, topology);
     on!(api.PJRT_TopologyDescription_PlatformName, topology, |topology, args| {
@@ -114,7 +123,9 @@ pub fn fill(api: &mut PJRT_Api) {
     });
 
     on!(api.PJRT_DeviceDescription_Id, device_description, |device, args| args.id = device.id);
-    serve(&mut api.PJRT_DeviceDescription_ProcessIndex, |args| args.process_index = 0);
+    on!(api.PJRT_DeviceDescription_ProcessIndex, device_description, |device, args| {
+        args.process_index = device.address.process as i32;
+    });
     serve(&mut api.PJRT_DeviceDescription_Attributes, |args| {
         (args.attributes, args.num_attributes) = shared_list(&[])
     });

@@ -50,7 +50,7 @@ pub fn fill(api: &mut PJRT_Api) {
     });
     on!(api.PJRT_Buffer_CopyToDevice, buffer, |buffer, args| {
         // SAFETY: the client passes a live device.
-        let place = unsafe { borrow(args.dst_device) }?.default_memory().place();
+        let place = unsafe { borrow(args.dst_device) }?.default_memory()?.place();
         copy(buffer, place).map(|copy| args.dst_buffer = copy)
     });
 }
@@ -60,7 +60,7 @@ pub fn fill(api: &mut PJRT_Api) {
 unsafe fn place(memory: *const PJRT_Memory, device: *const PJRT_Device) -> Result<Place> {
     // SAFETY: the caller's promise.
     let memory = unsafe {
-        if memory.is_null() { borrow(device)?.default_memory() } else { borrow(memory)? }
+        if memory.is_null() { borrow(device)?.default_memory()? } else { borrow(memory)? }
     };
     Ok(memory.place())
 }

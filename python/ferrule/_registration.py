@@ -23,7 +23,7 @@ def register(listed: Sequence[str]) -> None:
     best = _native.best_driver() if _ALIAS in listed else "cpu"
     for driver in _native.drivers():
         if driver in ("cpu", best) or _platform(driver) in listed:
-            _register_driver(driver)
+            _register_driver(driver, is_selected=any(listed))
     _jax_private.register_alias(_ALIAS, _platform(best))
 
 
@@ -31,9 +31,9 @@ def _platform(driver: str) -> str:
     return f"{_ALIAS}_{driver}"
 
 
-def _register_driver(driver: str) -> None:
+def _register_driver(driver: str, is_selected: bool) -> None:
     platform = _platform(driver)
-    options = functools.partial(_client_options, driver)
+    options = functools.partial(_client_options, driver, is_selected)
     _jax_private.register_backend(platform, library_path(), options)
     _jax_private.enable_donation(platform)
     _jax_private.enable_persistent_cache(platform)
@@ -48,7 +48,10 @@ def _register_driver(driver: str) -> None:
     _callbacks.register(platform)
 
 
-def _client_options(driver: str) -> dict[str, int | str]:
+def _client_options(driver: str, is_selected: bool) -> dict[str, int | str]:
+    # Opening would wait for every other process, and those may not have Ferrule.
+    if jax.distributed.is_initialized() and not is_selected:
+        raise RuntimeError("with jax.distributed, list Ferrule in JAX_PLATFORMS")
     if driver == "cuda":
         _cublas.preload()
     options: dict[str, int | str] = {"driver": driver}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrule_hal::{self as hal, MemoryStats, Result};
 use ferrule_program::{DeviceTarget, TensorType};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::tensor::Storage;
 use crate::timeline::Timelines;
@@ -16,11 +17,16 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     hal: Arc<dyn hal::Device>,
     timelines: Timelines,
+    last_networked_run: Mutex<Option<Event>>,
 }
 
 impl Device {
     pub fn new(hal: Arc<dyn hal::Device>) -> Self {
-        Self(Arc::new(Shared { hal, timelines: Timelines::default() }))
+        Self(Arc::new(Shared {
+            hal,
+            timelines: Timelines::default(),
+            last_networked_run: Mutex::default(),
+        }))
     }
 
     pub fn description(&self) -> &str {
@@ -48,6 +54,10 @@ impl Device {
 
     pub(crate) fn hal(&self) -> &Arc<dyn hal::Device> {
         &self.0.hal
+    }
+
+    pub(crate) fn last_networked_run(&self) -> MutexGuard<'_, Option<Event>> {
+        self.0.last_networked_run.lock()
     }
 
     pub(crate) fn timelines(&self) -> &Timelines {

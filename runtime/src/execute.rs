@@ -225,8 +225,11 @@ impl LoadedProgram {
             host::follow_last_caller(&self.device, &mut dependencies);
         }
 
+        options.seat.iter().for_each(|seat| seat.follow_last_run(&self.device, &mut dependencies));
+
         let scheduled = dependencies.schedule(&self.device)?;
         let done = scheduled.event();
+        options.seat.iter().for_each(|seat| seat.set_last_run(&self.device, &done));
         for (storage, parameter) in storages.iter().zip(&self.parameters) {
             match parameter.donated {
                 true => storage.forget_readers(),

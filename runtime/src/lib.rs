@@ -24,6 +24,6 @@ pub use event::{Event, Promise};
 pub use execute::{ExecuteOptions, Execution, LoadedProgram};
 pub use ferrule_hal::{Error, ErrorKind, MemoryStats, Result};
 pub use host::{HostHandler, HostOperand, HostResult};
-pub use spread::{Meeting, Seat};
+pub use spread::{Meeting, Roster, Seat};
 pub use tensor::{ExternalReference, Tensor};
 pub use transfer::{Lease, Release};

@@ -11,11 +11,14 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::part::{Copies, Part};
-use crate::Device;
+use super::remote::Roster;
+use crate::timeline::Dependencies;
+use crate::{Device, Event};
 
 /// One run of a program on all of its devices.
 pub struct Meeting {
     state: Mutex<State>,
+    roster: Option<Arc<Roster>>,
 }
 
 struct State {
@@ -38,9 +41,10 @@ pub struct Seat {
 }
 
 impl Meeting {
-    pub fn new(devices: usize) -> Arc<Self> {
+    /// It needs a roster if some of the devices are in other processes.
+    pub fn new(devices: usize, roster: Option<Arc<Roster>>) -> Arc<Self> {
         let state = State { waiting: FxHashMap::default(), departures: vec![None; devices] };
-        Arc::new(Self { state: state.into() })
+        Arc::new(Self { state: state.into(), roster })
     }
 
     /// Each device is to be given its seat once.
@@ -50,8 +54,32 @@ impl Meeting {
 }
 
 impl Seat {
+    /// Messages between processes pair up by their order alone, so runs that send any take turns.
+    pub(crate) fn follow_last_run(&self, device: &Device, dependencies: &mut Dependencies) {
+        if self.meeting.roster.is_some() {
+            device.last_networked_run().iter().for_each(|last| dependencies.follow(last));
+        }
+    }
+
+    pub(crate) fn set_last_run(&self, device: &Device, done: &Event) {
+        if self.meeting.roster.is_some() {
+            *device.last_networked_run() = Some(done.clone());
+        }
+    }
+
+    /// Tells the peers that this device's run has failed.
+    pub(super) fn fail(&self, error: &Error) {
+        self.meeting.roster.iter().for_each(|roster| roster.network.close(error));
+        self.leave(|| error.clone());
+    }
+
     /// Starts parts on their way to or from peers.
-    pub(super) fn post(&self, device: &Device, parts: Vec<(Direction, usize, Part)>) {
+    pub(super) fn post(&self, device: &Device, mut parts: Vec<(Direction, usize, Part)>) {
+        if let Some(roster) = &self.meeting.roster {
+            for (direction, peer, part) in parts.extract_if(.., |each| roster.is_remote(each.1)) {
+                roster.post(direction, [self.number, peer], part);
+            }
+        }
         let (mut copies, mut refused) = (Copies(Vec::new()), Vec::new());
         let mut state = self.meeting.state.lock();
         for (direction, peer, part) in parts {
@@ -80,7 +108,7 @@ impl Seat {
     }
 
     /// Fails all that waits, now or later, to go to this device or to come from it.
-    pub(super) fn leave(&self, error: impl FnOnce() -> Error) {
+    fn leave(&self, error: impl FnOnce() -> Error) {
         let mut state = self.meeting.state.lock();
         let error = state.departures[self.number].get_or_insert_with(error).clone();
         let is_own =

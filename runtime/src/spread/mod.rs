@@ -7,9 +7,11 @@
 
 mod meeting;
 mod part;
+mod remote;
 mod stages;
 mod walk;
 
 pub use meeting::{Meeting, Seat};
+pub use remote::Roster;
 pub(crate) use stages::Stages;
 pub(crate) use walk::Walk;

@@ -74,7 +74,13 @@ impl Part {
                     .device
                     .hal()
                     .read(source.span.address, from_raw_parts_mut(to, bytes)),
-                (None, None) => self.upload(&source.download()?),
+                (None, None) => {
+                    let [from, to] = [source, self].map(|part| &**part.exchange.device.hal());
+                    match from.send(source.span.address, to, self.span.address, bytes)? {
+                        true => Ok(()),
+                        false => self.upload(&source.download()?),
+                    }
+                }
             }
         }
     }

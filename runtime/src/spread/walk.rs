@@ -111,7 +111,7 @@ impl Walk {
     /// The run's memory stays until no peer can touch it.
     fn end(self: Box<Self>, result: Result<()>) {
         if let Err(error) = &result {
-            self.seat.leave(|| error.clone());
+            self.seat.fail(error);
         }
         let Self { memory, stages, host, seat, exchanges, done, .. } = *self;
         drop(seat);
