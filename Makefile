@@ -1,7 +1,7 @@
 # Each target installs what is missing and builds before it runs.
 PYTHON := .venv/bin/python
 
-.PHONY: demo test conformance frameworks fuzz bench gpu-check lint build setup
+.PHONY: demo test conformance frameworks fuzz bench bench-sharded gpu-check lint build setup
 
 demo: build
 	$(PYTHON) examples/train.py
@@ -20,6 +20,10 @@ fuzz: setup
 
 bench: build
 	$(PYTHON) benchmarks/side_by_side.py --platform ferrule_cpu $(ARGS)
+
+bench-sharded: build
+	JAX_NUM_CPU_DEVICES=4 $(PYTHON) benchmarks/side_by_side.py --platform ferrule_cpu \
+		--suite benchmarks/sharded.py $(ARGS)
 
 gpu-check: setup
 	ci/gpu-bundle.sh

@@ -2,7 +2,6 @@
 
 use ferrule_graph::{Axes, Constraint, Mesh, Sharding, TensorType};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::mlir::{AxisReference, MeshAttribute, MeshReference, Module, ShardingAttribute};
@@ -15,7 +14,7 @@ pub(super) struct Meshes<'m> {
     pub mesh: Mesh,
     /// Whether each device has a whole program of its own, as a replica.
     pub are_replicas: bool,
-    named: FxHashMap<&'m [u8], NamedAxes<'m>>,
+    named: Vec<(&'m [u8], NamedAxes<'m>)>,
 }
 
 impl<'m> Meshes<'m> {
@@ -33,14 +32,14 @@ impl<'m> Meshes<'m> {
                 "{replicas} replicas of {partitions} partitions are not supported"
             ));
         }
-        let (mesh, named) = (Mesh::new(devices), FxHashMap::default());
+        let (mesh, named) = (Mesh::new(devices), Vec::new());
         let mut meshes = Self { mesh, are_replicas: replicas > 1, named };
         for operation in module.root.regions[0].operations.iter().filter(|_| partitions > 1) {
             let name = module.name(operation);
             if (name.dialect, name.base) == ("sdy", "mesh") {
                 let attributes = module.attributes(operation)?;
                 let axes = meshes.declare(&attributes.get("mesh")?.mesh()?)?;
-                meshes.named.insert(attributes.get("sym_name")?.string()?, axes);
+                meshes.named.push((attributes.get("sym_name")?.string()?, axes));
             }
         }
         Ok(Some(meshes))
@@ -67,8 +66,10 @@ impl<'m> Meshes<'m> {
     fn look_up(&mut self, mesh: &MeshReference<'m>) -> Result<NamedAxes<'m>> {
         match mesh {
             MeshReference::Inline(mesh) => self.declare(mesh),
-            MeshReference::Named(name) => (self.named.get(name).cloned())
-                .ok_or_else(|| invalid!("there is no mesh {}", name.escape_ascii())),
+            MeshReference::Named(name) => {
+                (self.named.iter().find(|mesh| mesh.0 == *name).map(|mesh| mesh.1.clone()))
+                    .ok_or_else(|| invalid!("there is no mesh {}", name.escape_ascii()))
+            }
         }
     }
 
@@ -97,29 +98,39 @@ impl<'m> Meshes<'m> {
 
     /// For an operation that names axes but no mesh.
     pub fn axes_in_any_mesh(&mut self, references: &[AxisReference]) -> Result<Axes> {
-        let names = self.named.keys().copied().sorted().collect_vec();
-        let found = names
-            .into_iter()
-            .find_map(|name| self.axes(&MeshReference::Named(name), references).ok());
+        let mut meshes =
+            self.named.iter().map(|mesh| MeshReference::Named(mesh.0)).collect_vec().into_iter();
+        let found = meshes.find_map(|mesh| self.axes(&mesh, references).ok());
         found.ok_or_else(|| invalid!("no mesh has its axes"))
     }
 
-    /// How the `manual` axes cut some tensors, and the types of the tiles.
-    pub fn manual_tiles(
+    /// The axes in which JAX will spell the shardings that it is told: its first argument's.
+    pub fn client_axes(&mut self, first: Option<&MeshReference<'m>>) -> Vec<Axes> {
+        let first = first.and_then(|mesh| self.look_up(mesh).ok());
+        let mut meshes = first.iter().chain(self.named.iter().map(|mesh| &mesh.1));
+        let mesh = meshes.find(|axes| !axes.is_empty());
+        mesh.into_iter().flatten().map(|axis| axis.1.clone()).collect()
+    }
+
+    /// How the `manual` axes cut some tensors.
+    pub fn manual_shardings(
         &mut self,
         attributes: &[ShardingAttribute<'m>],
         types: &[TensorType],
         manual: &Axes,
-    ) -> Result<(Vec<Sharding>, Vec<TensorType>)> {
+    ) -> Result<Vec<Sharding>> {
         ensure!(attributes.len() == types.len(), "some shardings are missing");
         let cut = |(attribute, ty): (&ShardingAttribute<'m>, &TensorType)| {
             let mut sharding = self.constraint(attribute, ty.rank())?.sharding;
             sharding.0.iter_mut().for_each(|axes| axes.retain(|axis| manual.contains(axis)));
-            ensure!(sharding.divides(&self.mesh, &ty.shape), "{ty} is not sharded evenly");
-            let tile = sharding.tile(&self.mesh, ty);
-            Ok((sharding, tile))
+            Ok(sharding)
         };
         attributes.iter().zip(types).map(cut).collect()
+    }
+
+    pub fn tile(&self, sharding: &Sharding, ty: &TensorType) -> Result<TensorType> {
+        let tile = sharding.divides(&self.mesh, &ty.shape).then(|| sharding.tile(&self.mesh, ty));
+        tile.ok_or_else(|| unsupported!("{ty} is not sharded evenly"))
     }
 
     pub fn constraint(

@@ -14,7 +14,7 @@ use super::meshes::Meshes;
 use crate::CompileOptions;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::lower::collective::{self, Members};
-use crate::lower::{check_types, elementwise};
+use crate::lower::{checked_shape, elementwise};
 use crate::mlir::{Attribute, Attributes};
 
 type Import = fn(&mut Site) -> Result<Vec<Value>>;
@@ -169,25 +169,34 @@ fn manual(site: &mut Site) -> Result<Vec<Value>> {
         Some(first) => site.meshes().axes(&first.mesh, &names)?,
         None => site.meshes().axes_in_any_mesh(&names)?,
     };
-    let depth = site.importer.manual_axes.len();
-    site.importer.manual_axes.extend_from_slice(&axes);
+    let [region] = &site.operation.regions[..] else {
+        return Err(invalid!("it does not have one region"));
+    };
+    ensure!(region.captures.is_empty(), "its region uses values from outside");
     let enclosing = site.importer.manual_axes.clone();
-    ensure!(site.meshes().mesh.are_independent(&enclosing), "an axis is manual twice over");
-    let body = site.region(0)?;
-    site.importer.manual_axes.truncate(depth);
-    ensure!(body.captures.is_empty(), "its region uses values from outside");
+    let all = [&enclosing[..], &axes].concat();
+    ensure!(site.meshes().mesh.are_independent(&all), "an axis is manual twice over");
 
-    let results = site.operation.results.clone().map(|value| site.module.type_of(value));
-    let (operand_types, types) = (site.b.types(&site.operands), site.module.leaves(results)?);
-    let (operands, arguments) = site.meshes().manual_tiles(&inputs, &operand_types, &axes)?;
-    let (results, yielded) = site.meshes().manual_tiles(&outputs, &types, &axes)?;
-    check_types(&body.graph, &body.graph.parameters().collect_vec(), &arguments, "the arguments")?;
-    check_types(&body.graph, &body.graph.results, &yielded, "the region's results")?;
+    // The declared types are another dialect's, so they are worked out from the operands.
+    let operand_types = site.b.types(&site.operands);
+    let operands = site.meshes().manual_shardings(&inputs, &operand_types, &axes)?;
+    let tile = |(sharding, ty): (&Sharding, _)| site.meshes().tile(sharding, ty);
+    let mut inner = Builder::new(operands.iter().zip(&operand_types).map(tile).try_collect()?);
+    let arguments = inner.parameters().collect_vec();
+    site.importer.manual_axes = all.into();
+    let yielded = site.importer.region(&mut inner, region, &arguments)?;
+    site.importer.manual_axes = enclosing;
+
+    let mut types = inner.types(&yielded);
+    let results = site.meshes().manual_shardings(&outputs, &types, &axes)?;
+    for (ty, sharding) in types.iter_mut().zip(&results) {
+        let extents = ty.shape.iter().zip(&sharding.0);
+        let whole = extents.map(|(&n, axes)| n as i128 * site.meshes().mesh.size(axes) as i128);
+        ty.shape = checked_shape(whole)?;
+    }
+    let body = Arc::new(inner.finish(&yielded));
     let directive = Directive::Manual { axes, operands, results };
-    Ok(site
-        .b
-        .add(Op::Spmd { directive, region: Some(body.graph) }, &site.operands, &types)
-        .to_vec())
+    Ok(site.b.add(Op::Spmd { directive, region: Some(body) }, &site.operands, &types).to_vec())
 }
 
 /// The graph that each device runs, for `main` and the attributes of its parameters and results.
@@ -210,8 +219,7 @@ pub(super) fn partition_main<'m>(
                     Constraint::uniform(ty.rank(), is_free == Some(&true))
                 }
             };
-            let is_even = constraint.sharding.divides(&meshes.mesh, &ty.shape);
-            is_even.then_some(constraint).ok_or_else(|| unsupported!("{ty} is not sharded evenly"))
+            meshes.tile(&constraint.sharding, ty).map(|_| constraint)
         };
         types.iter().zip(attributes).enumerate().map(constraint).collect::<Result<Vec<_>>>()
     };
@@ -220,7 +228,9 @@ pub(super) fn partition_main<'m>(
     if are_replicas {
         graph = wholly_manual(meshes, graph);
     }
-    let parted = partition(&graph, &meshes.mesh, &parameters, &results);
+    let first_sharding = inputs.iter().find_map(|each| each.find("sdy.sharding")?.sharding().ok());
+    let client_axes = meshes.client_axes(first_sharding.as_ref().map(|first| &first.mesh));
+    let parted = partition(&graph, &meshes.mesh, &client_axes, &parameters, &results);
     let (parameters, results) = (parted.parameters, parted.results);
     Ok((parted.graph, Spread { devices, are_replicas, parameters, results }))
 }

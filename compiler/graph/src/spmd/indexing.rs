@@ -4,16 +4,11 @@ use std::iter::once;
 
 use super::mesh::Axes;
 use super::reshard::Local;
-use super::rule::{Kind, Rule, viewed_axis};
+use super::rule::{Kind, Rule, identity, viewed_axis};
 use super::sharding::Sharding;
 use crate::{
     Addressing, Comparison, ElementType, Elementwise, Graph, Node, Region, TensorType, Value,
 };
-
-/// The bits of the value that an operation ignores, if it has one.
-pub(super) fn identity(op: Elementwise, element: ElementType) -> Option<u128> {
-    op.identity(element).or((op == Elementwise::Add && element.is_complex()).then_some(0))
-}
 
 /// A type that holds an element's bits, so that `Or` can pick the one part that is not zero.
 pub(super) fn bits_type(element: ElementType) -> Option<ElementType> {

@@ -16,8 +16,6 @@ pub(super) type AxisSet = u64;
 pub struct Mesh {
     devices: usize,
     axes: Vec<PrimeAxis>,
-    /// The axes of each mesh that the client declared.
-    declared: Vec<Vec<Axes>>,
 }
 
 #[derive(PartialEq)]
@@ -32,7 +30,7 @@ struct PrimeAxis {
 
 impl Mesh {
     pub fn new(devices: usize) -> Self {
-        Self { devices, axes: Vec::new(), declared: Vec::new() }
+        Self { devices, axes: Vec::new() }
     }
 
     pub fn devices(&self) -> usize {
@@ -59,8 +57,7 @@ impl Mesh {
         let first = self.add_frame(frame.collect())?;
         let mut next = first as Axis..;
         let named = primes.iter().map(|primes| next.by_ref().take(primes.len()).collect());
-        self.declared.push(named.collect());
-        self.declared.last().cloned()
+        Some(named.collect())
     }
 
     /// Gives the first of the frame's axes, which may be there already.
@@ -121,10 +118,6 @@ impl Mesh {
     pub(super) fn ordered(&self, axes: &[Axis]) -> Vec<u32> {
         let positions = self.positions(axes);
         (0..self.devices as u32).sorted_by_key(|&device| positions[device as usize]).collect()
-    }
-
-    pub(super) fn declared(&self) -> &[Vec<Axes>] {
-        &self.declared
     }
 }
 

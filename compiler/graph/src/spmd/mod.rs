@@ -1,13 +1,14 @@
 //! Turns a graph over whole arrays into the one graph that every device runs on its own tiles.
 //!
 //! [`rule`] says along which axes an operation can be cut. [`propagate`] follows those rules from
-//! the client's annotations to a sharding for every value, and [`split`] rewrites each operation
-//! for its tiles. A sharding is only a choice of where to compute, so none gives a wrong result:
+//! the client's annotations to a sharding for every value, and [`split`] and [`apply`] rewrite each
+//! operation for its tiles. A sharding is only a choice of where to compute, so none gives a wrong result:
 //! where an operand lies otherwise than its user needs, [`reshard`] moves it.
 //!
 //! Tiles are always equal. An axis that the devices do not divide is cut by as many of them as do,
 //! and repeated on the rest.
 
+mod apply;
 mod collectives;
 mod indexing;
 mod mesh;
@@ -45,14 +46,16 @@ pub struct Partitioned {
     pub results: Vec<Placement>,
 }
 
-/// The graph is valid, and the constraints on its parameters and results cut them evenly.
+/// The graph is valid, and the constraints on its parameters and results cut them evenly. Where
+/// those leave a choice, it is made in whole `client_axes`.
 pub fn partition(
     graph: &Graph,
     mesh: &Mesh,
+    client_axes: &[Axes],
     parameters: &[Constraint],
     results: &[Constraint],
 ) -> Partitioned {
-    let plan = propagate::propagate(graph, mesh, parameters, results);
+    let plan = propagate::propagate(graph, mesh, client_axes, parameters, results);
     let place = |shardings: &[Sharding]| shardings.iter().map(|s| s.placement(mesh)).collect();
     Partitioned {
         graph: split::split(graph, mesh, &plan),

@@ -10,7 +10,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Directive;
-use super::mesh::{Axis, AxisSet, Mesh};
+use super::mesh::{Axes, Axis, AxisSet, Mesh};
 use super::rule::Rule;
 use super::sharding::{Constraint, Sharding};
 use crate::{Dims, Graph, Node, Op, Value};
@@ -71,6 +71,7 @@ struct Propagator<'a> {
 pub(super) fn propagate(
     graph: &Graph,
     mesh: &Mesh,
+    client_axes: &[Axes],
     parameters: &[Constraint],
     results: &[Constraint],
 ) -> Plan {
@@ -89,7 +90,7 @@ pub(super) fn propagate(
     let mut ports = |first: usize, given: &[Constraint]| -> Vec<Sharding> {
         let port = |(variable, given): (&mut Variable, &Constraint)| {
             let chosen = &mut variable.constraint.sharding;
-            *chosen = chosen.in_declared_axes(mesh, &given.sharding);
+            *chosen = chosen.in_whole_axes(client_axes, &given.sharding);
             chosen.clone()
         };
         this.variables[first..].iter_mut().zip(given).map(port).collect()

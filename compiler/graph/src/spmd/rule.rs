@@ -8,10 +8,10 @@ use ferrule_program::{Collective, HostCall, Routine};
 use num_integer::gcd;
 use smallvec::SmallVec;
 
-use super::mesh::{Axes, AxisSet, Mesh};
+use super::mesh::{Axes, Axis, AxisSet, Mesh};
 use super::sharding::Sharding;
 use super::{Directive, indexing};
-use crate::{AffineMap, Graph, Node, Op, Padding, Region, Value};
+use crate::{AffineMap, ElementType, Elementwise, Graph, Node, Op, Padding, Region, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -71,8 +71,10 @@ impl Rule {
             | Op::Host { call: HostCall::Collective(Collective::Permute(_)), .. } => {
                 in_step(&all, &|_| true);
             }
-            &Op::Concatenate(along) | &Op::Scan { axis: along, .. } => {
-                in_step(&all, &|axis| axis != along);
+            &Op::Concatenate(along) => in_step(&all, &|axis| axis != along),
+            &Op::Scan { axis: along, combine, .. } => {
+                let has_identity = identity(combine, graph.ty(node.results[0]).element).is_some();
+                in_step(&all, &|axis| axis != along || has_identity);
             }
             Op::Host { call: HostCall::Collective(Collective::AllToAll(_)), .. } => {
                 in_step(&all, &|axis| axis > 0);
@@ -158,7 +160,7 @@ impl Rule {
         // the builder promises more of a monoid.
         let initial: Value = node.operands[count];
         let is_neutral = combiner.as_monoid().is_none_or(|op| {
-            let identity = indexing::identity(op, graph.ty(initial).element);
+            let identity = identity(op, graph.ty(initial).element);
             identity.is_some() && identity == graph.splat_bits(initial)
         });
         for &axis in axes.iter().filter(|_| is_neutral) {
@@ -189,7 +191,7 @@ impl Rule {
             let axis = self.tensors[tensor].iter().position(|&f| f == Some(factor))?;
             Some(mesh.dividing(&shardings[tensor].0[axis], self.factors[factor].extent))
         };
-        let mut extend = |factor: usize, axes: &[u8]| {
+        let mut extend = |factor: usize, axes: &[Axis]| {
             let axes = axes.strip_prefix(&assigned[factor][..]).unwrap_or(&[]);
             for &axis in axes {
                 if excluded >> axis & 1 == 1 {
@@ -256,4 +258,9 @@ pub(super) fn viewed_axis(
     let (low, high) = within.range(shape);
     (block * shape[axis] as i64 == viewed[user] as i64 && 0 <= low && high < block)
         .then_some(Some(user))
+}
+
+/// The bits of the value that an operation ignores, if it has one.
+pub(super) fn identity(op: Elementwise, element: ElementType) -> Option<u128> {
+    op.identity(element).or((op == Elementwise::Add && element.is_complex()).then_some(0))
 }

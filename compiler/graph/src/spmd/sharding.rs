@@ -55,23 +55,16 @@ impl Sharding {
         Self(self.0.iter().zip(&minor.0).map(join).collect())
     }
 
-    /// As much as can be said in whole axes of one of the client's meshes, and at least `least`.
-    pub(super) fn in_declared_axes(&self, mesh: &Mesh, least: &Self) -> Self {
-        let within = |declared: &Vec<Axes>| {
-            let keep = |axes: &Axes| {
-                let mut rest = &axes[..];
-                while let Some(named) =
-                    declared.iter().find(|n| !n.is_empty() && rest.starts_with(n))
-                {
-                    rest = &rest[named.len()..];
-                }
-                axes[..axes.len() - rest.len()].into()
-            };
-            Self(self.0.iter().map(keep).collect())
+    /// `least`, with which it starts, and as much more as can be said in whole `named` axes.
+    pub(super) fn in_whole_axes(&self, named: &[Axes], least: &Self) -> Self {
+        let keep = |(axes, least): (&Axes, &Axes)| {
+            let mut rest = &axes[least.len()..];
+            while let Some(next) = named.iter().find(|n| !n.is_empty() && rest.starts_with(n)) {
+                rest = &rest[next.len()..];
+            }
+            axes[..axes.len() - rest.len()].into()
         };
-        let is_enough = |kept: &Self| kept.0.iter().zip(&least.0).all(|(a, b)| a.starts_with(b));
-        let candidates = mesh.declared().iter().map(within).filter(is_enough);
-        candidates.max_by_key(|kept| kept.axes().len()).unwrap_or_else(|| least.clone())
+        Self(self.0.iter().zip(&least.0).map(keep).collect())
     }
 
     pub(super) fn placement(&self, mesh: &Mesh) -> Placement {

@@ -1,19 +1,15 @@
-//! Rewrites each operation for the tiles that a device holds.
+//! Copies a graph and its regions onto tiles, and keeps track of how each value lies.
 
-use std::sync::Arc;
-
-use ferrule_program::{HostCall, Routine};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
-use super::mesh::{Axes, Mesh};
+use super::Directive;
+use super::mesh::{Axes, Axis, Mesh};
 use super::propagate::{Plan, Scope};
 use super::reshard::{Local, Tile};
 use super::rule::Rule;
 use super::sharding::Sharding;
-use super::{Directive, indexing};
-use crate::{
-    Builder, ElementType, Elementwise, Graph, Node, Op, Region, TensorType, Value, Values,
-};
+use crate::{Builder, ElementType, Graph, Node, Op, TensorType, Value, Values};
 
 pub(super) fn number_type() -> TensorType {
     TensorType::scalar(ElementType::I32)
@@ -26,13 +22,13 @@ pub(super) fn split(graph: &Graph, mesh: &Mesh, plan: &Plan) -> Graph {
 
 /// A graph over whole tensors, and where it stands.
 #[derive(Clone, Copy)]
-struct Context<'a> {
-    mesh: &'a Mesh,
+pub(super) struct Context<'a> {
+    pub mesh: &'a Mesh,
     plan: &'a Plan,
-    graph: &'a Graph,
+    pub graph: &'a Graph,
     scope: &'a Scope,
     /// The axes of the manual regions around it.
-    manual: &'a [u8],
+    pub manual: &'a [Axis],
 }
 
 impl<'a> Context<'a> {
@@ -51,7 +47,13 @@ impl<'a> Context<'a> {
     fn copy(self, local: Local, arguments: Vec<Tile>, results: &[Sharding]) -> Vec<Value> {
         let mut tiles: Vec<_> = arguments.into_iter().map(|tile| vec![tile]).collect();
         tiles.resize(self.graph.value_count(), Vec::new());
-        let mut splitter = Splitter { context: self, local, tiles };
+        let mut splitter = Splitter {
+            context: self,
+            local,
+            tiles,
+            summands: FxHashMap::default(),
+            use_counts: self.graph.use_counts(),
+        };
         for (position, node) in self.graph.nodes().iter().enumerate() {
             if !is_made_on_demand(self.graph, node) {
                 let tiles = splitter.node(position, node);
@@ -64,7 +66,7 @@ impl<'a> Context<'a> {
         splitter.fetch_all(&self.graph.results, results).to_vec()
     }
 
-    fn chosen(self, value: Value) -> &'a Sharding {
+    pub fn chosen(self, value: Value) -> &'a Sharding {
         self.plan.sharding(self.scope, value)
     }
 
@@ -74,7 +76,7 @@ impl<'a> Context<'a> {
 }
 
 /// Whether it is cheaper to make a value as each user wants it than to move it.
-fn is_made_on_demand(graph: &Graph, node: &Node) -> bool {
+pub(super) fn is_made_on_demand(graph: &Graph, node: &Node) -> bool {
     let count = |value| graph.ty(value).element_count();
     match node.op {
         Op::Iota(_) => true,
@@ -83,15 +85,18 @@ fn is_made_on_demand(graph: &Graph, node: &Node) -> bool {
     }
 }
 
-struct Splitter<'a, 'b> {
-    context: Context<'a>,
-    local: Local<'b>,
+pub(super) struct Splitter<'a, 'b> {
+    pub context: Context<'a>,
+    pub local: Local<'b>,
     /// For each value, the ways in which the device has it so far.
-    tiles: Vec<Vec<Tile>>,
+    pub tiles: Vec<Vec<Tile>>,
+    /// For the sums that have one user, the device's part and the mesh axes it is summed along.
+    pub summands: FxHashMap<Value, (Tile, Axes)>,
+    pub use_counts: Vec<u32>,
 }
 
 impl Splitter<'_, '_> {
-    fn fetch(&mut self, value: Value, sharding: &Sharding) -> Value {
+    pub fn fetch(&mut self, value: Value, sharding: &Sharding) -> Value {
         let Context { graph, mesh, .. } = self.context;
         let tiles = &self.tiles[value.index()];
         if let Some(tile) = tiles.iter().find(|tile| tile.sharding == *sharding) {
@@ -121,7 +126,7 @@ impl Splitter<'_, '_> {
         fetched
     }
 
-    fn fetch_all(&mut self, values: &[Value], shardings: &[Sharding]) -> Values {
+    pub fn fetch_all(&mut self, values: &[Value], shardings: &[Sharding]) -> Values {
         values.iter().zip(shardings).map(|(&value, sharding)| self.fetch(value, sharding)).collect()
     }
 
@@ -194,149 +199,8 @@ impl Splitter<'_, '_> {
         values.into_iter().zip(results).map(|(value, sharding)| Tile { value, sharding }).collect()
     }
 
-    fn tile_types(&self, node: &Node, shardings: &[Sharding]) -> Vec<TensorType> {
+    pub fn tile_types(&self, node: &Node, shardings: &[Sharding]) -> Vec<TensorType> {
         let Context { graph, mesh, .. } = self.context;
         node.results.iter().zip(shardings).map(|(&r, s)| s.tile(mesh, graph.ty(r))).collect()
-    }
-
-    /// Does an operation with its factors cut as `assigned`.
-    fn apply(&mut self, node: &Node, rule: &Rule, assigned: &[Axes]) -> Vec<Tile> {
-        self.report_gathering(node, rule);
-        let shardings = (0..rule.tensors.len()).map(|t| rule.sharding(t, assigned)).collect_vec();
-        let (inputs, outputs) = shardings.split_at(rule.operand_count);
-        let (partial, types) = (rule.partial(assigned), self.tile_types(node, outputs));
-        if !partial.is_empty() {
-            return self.in_parts(node, (inputs, &outputs[0]), &types, partial);
-        }
-        let operands = self.fetch_all(&node.operands, inputs);
-        let values = self.on_tiles(node, operands, &shardings, &types);
-        let tile =
-            |(value, sharding): (Value, &Sharding)| Tile { value, sharding: sharding.clone() };
-        values.into_iter().zip(outputs).map(tile).collect()
-    }
-
-    fn on_tiles(
-        &mut self,
-        node: &Node,
-        mut operands: Values,
-        shardings: &[Sharding],
-        types: &[TensorType],
-    ) -> Values {
-        let Local { b, device, mesh } = &mut self.local;
-        match &node.op {
-            &Op::Iota(axis) if !shardings[0].0[axis].is_empty() => {
-                let within = b.add_one(Op::Iota(axis), &[], types[0].clone());
-                let start =
-                    self.local.tile_start(&shardings[0].0[axis], types[0].shape[axis], &types[0]);
-                [self.local.b.binary(Elementwise::Add, within, start)][..].into()
-            }
-            Op::Scatter { addressing, .. } => {
-                let (count, target) = (types.len(), operands[0]);
-                let shardings = [&shardings[0], &shardings[count]];
-                self.local.shift_starts(addressing, &mut operands[2 * count..], target, shardings);
-                self.local.b.add(node.op.clone(), &operands, types)
-            }
-            Op::Spmd { directive: Directive::DeviceNumber, .. } => [*device][..].into(),
-            Op::Spmd { directive: Directive::AllReduce(groups), region: Some(combiner) } => {
-                b.all_reduce(&operands, groups, combiner)
-            }
-            Op::Host { call: call @ HostCall::Collective(_), .. } => {
-                b.host(call.clone(), false, &operands, types)
-            }
-            Op::Host { .. } | Op::Routine(Routine::Nonce) => {
-                self.on_one_device(&node.op, &operands, types)
-            }
-            Op::Routine(routine) => {
-                let batch = routine.batch() / mesh.size(&shardings[0].axes());
-                b.add(Op::Routine(routine.with_batch(batch)), &operands, types)
-            }
-            op => b.add(op.clone(), &operands, types),
-        }
-    }
-
-    /// Does an operation whose devices each make a part of every element, and combines the parts.
-    fn in_parts(
-        &mut self,
-        node: &Node,
-        (inputs, output): (&[Sharding], &Sharding),
-        types: &[TensorType],
-        partial: Axes,
-    ) -> Vec<Tile> {
-        let (element, wanted) = (types[0].element, self.context.chosen(node.results[0]));
-        let complete = |this: &mut Self, parts: Values, combiner: &Region| {
-            this.local.complete((parts, output.clone()), partial.clone(), combiner, wanted)
-        };
-        match &node.op {
-            Op::Gather(addressing) => {
-                let operands = self.fetch_all(&node.operands, inputs);
-                let own =
-                    self.local.gather_own(addressing, &operands, &types[0], [&inputs[0], output]);
-                let or = Graph::combiner(Elementwise::Or, self.local.b.element(own));
-                let mut tiles = complete(self, [own][..].into(), &or);
-                tiles[0].value = self.local.b.bitcast(tiles[0].value, element);
-                tiles
-            }
-            Op::Scatter { combiner: Some(combiner), .. } => {
-                let op = combiner.as_monoid().expect("the rule asks for a monoid");
-                let identity = indexing::identity(op, element).expect("the rule asks for one");
-                let mut operands = self.fetch_all(&node.operands[1..], &inputs[1..]);
-                operands.insert(0, self.local.b.splat(element, identity, &types[0].shape));
-                let parts = self.on_tiles(node, operands, inputs, types);
-                let mut tiles = complete(self, parts, combiner);
-                if self.context.graph.splat_bits(node.operands[0]) != Some(identity) {
-                    let target = self.fetch(node.operands[0], &tiles[0].sharding);
-                    tiles[0].value = self.local.b.binary(op, target, tiles[0].value);
-                }
-                tiles
-            }
-            op => {
-                let operands = self.fetch_all(&node.operands, inputs);
-                let parts = self.local.b.add(op.clone(), &operands, types);
-                let combiner = op.regions().first().map(|&combiner| combiner.clone());
-                complete(
-                    self,
-                    parts,
-                    &combiner.unwrap_or_else(|| Graph::combiner(Elementwise::Add, element)),
-                )
-            }
-        }
-    }
-
-    /// Does an operation once among the devices that hold the same values, and tells the others.
-    fn on_one_device(&mut self, op: &Op, operands: &[Value], types: &[TensorType]) -> Values {
-        let Local { b, mesh, device } = &mut self.local;
-        let places = mesh.positions(self.context.manual);
-        let mut firsts = rustc_hash::FxHashMap::default();
-        let leaders =
-            places.iter().zip(0..).map(|(place, device)| *firsts.entry(place).or_insert(device));
-        let leaders: Vec<u32> = leaders.collect();
-        let branch = |leads: bool| {
-            let mut inner = Builder::new(b.types(operands));
-            let results = match leads {
-                true => inner.add(op.clone(), &inner.parameters().collect_vec(), types),
-                false => types.iter().map(|ty| inner.splat(ty.element, 0, &ty.shape)).collect(),
-            };
-            Arc::new(inner.finish(&results))
-        };
-        let branches = Op::Case([false, true].map(branch).into());
-        let leads = leaders.iter().zip(0..).map(|(&leader, own)| u32::from(leader == own));
-        let leads = b.by_device(*device, &leads.collect_vec());
-        let results = b.add(branches, &[&[leads], operands].concat(), types);
-        results.into_iter().map(|result| b.permute(result, &leaders)).collect()
-    }
-
-    fn report_gathering(&self, node: &Node, rule: &Rule) {
-        let Context { graph, mesh, .. } = self.context;
-        for (index, &operand) in node.operands.iter().enumerate() {
-            let first = self.tiles[operand.index()].first().map(|tile| &tile.sharding);
-            let is_remade = graph.definition(operand).is_some_and(|n| is_made_on_demand(graph, n));
-            let held = first.filter(|_| !is_remade).unwrap_or(self.context.chosen(operand));
-            for (axis, axes) in held.0.iter().enumerate() {
-                if rule.needs_gathering(mesh, index, axis, axes) {
-                    let (op, ty) = (node.op.name(), graph.ty(operand));
-                    tracing::warn!("sharding fallback: {op} gathers axis {axis} of {ty}");
-                }
-            }
-        }
     }
 }
