@@ -202,7 +202,7 @@ def pairwise_forces(places):
 
 def oscillate(state):
     def step(state, _):
-        state += 0.1 * jnp.sin(state[:, ::-1])
+        state += 0.1 * jnp.tanh(state[:, ::-1])
         return state, state.sum(1)
 
     return lax.scan(step, state, length=50)

@@ -77,7 +77,10 @@ impl Adapter {
         let subgroup_size = properties.subgroup_size().filter(|_| !lacks.contains(&Use::Subgroups));
         let has_tiles =
             [Use::Tiles, Use::Flag(GpuFlag::Float16)].iter().all(|it| !lacks.contains(it));
-        let tile = subgroup_size.filter(|_| has_tiles).and_then(|_| largest_tile(instance, raw));
+        // Lavapipe's compiler crashes on tiles at any other size.
+        let tile = subgroup_size
+            .filter(|&size| has_tiles && (size == 8 || !properties.is_lavapipe()))
+            .and_then(|_| largest_tile(instance, raw));
         let Properties { v11, v12, subgroups, .. } = &properties;
         Ok(Self {
             raw,

@@ -44,10 +44,12 @@ impl Legalizer<'_> {
     }
 
     fn field(&mut self, address: Value, scalar: Scalar) -> Field {
-        let address = self.b.cast(Cast::Bits, address, Scalar::I64);
-        let word_address =
-            self.formula(&[address], |x| (x[0] & !3).cast(Cast::Bits, Scalar::Pointer));
-        let shift = self.formula(&[address], |x| (x[0].to(Scalar::I32) & 3) << 3);
+        let bits = self.b.cast(Cast::Bits, address, Scalar::I64);
+        let byte = self.formula(&[bits], |x| x[0].to(Scalar::I32) & 3);
+        // Masking all 64 bits instead crashes lavapipe at subgroups of 16.
+        let back = self.formula(&[byte], |x| -x[0].to(Scalar::I64));
+        let word_address = self.b.offset(address, back);
+        let shift = self.formula(&[byte], |x| x[0] << 3);
         Field { word_address, shift, ones: scalar.ones() as i64 }
     }
 

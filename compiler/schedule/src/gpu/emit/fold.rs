@@ -67,6 +67,10 @@ impl Points<'_, '_> {
             self.across_team(fold.merge.as_ref(), layout, totals.to_vec(), None).0
         };
         let totals = totals.chunks(fold.inputs.len()).map(merged).collect_vec();
+        // The rest of the team may still be reading what the first member overwrites.
+        if layout.team > 1 && self.reads_any_of(&self.late) {
+            self.b().barrier();
+        }
         let is_first = self.kernel.within(&seat.member, 1);
         let stores = self.b().and(exists, is_first);
         self.when(stores, &[], |this| {

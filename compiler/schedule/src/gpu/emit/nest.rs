@@ -62,8 +62,7 @@ impl Points<'_, '_> {
             let new = guard.map_or(new, |guard| b.select(guard, new, old));
             self.kernel.registers.insert(store.place.buffer, new);
         }
-        let mut read = nest.accesses().filter(|access| access.load.is_some());
-        if read.any(|access| stored.iter().any(|store| store.place.buffer == access.place.buffer)) {
+        if self.reads_any_of(&stored) {
             self.b().barrier();
         }
         let is_first = self.kernel.within(&self.kernel.invocation.clone(), 1);

@@ -162,6 +162,12 @@ impl<'a, 'k> Points<'a, 'k> {
         is_guarded_alike.then_some((id, width, stride < 0))
     }
 
+    /// Whether the nest loads from a buffer that one of some stores writes.
+    pub fn reads_any_of(&self, stores: &[&Store]) -> bool {
+        let mut read = self.nest.accesses().filter(|access| access.load.is_some());
+        read.any(|access| stores.iter().any(|store| store.place.buffer == access.place.buffer))
+    }
+
     /// Evaluates all that some stores need, at each instance, and only then makes them.
     pub fn store_all(&mut self, stores: &[&Store], instances: &mut [Instance]) {
         for (store, instance) in stores.iter().cartesian_product(0..instances.len()) {
