@@ -151,8 +151,8 @@ impl Network {
     pub unsafe fn post(&self, message: Message) {
         let mut state = self.state.lock();
         let posted = match (&state.failure, &state.team) {
-            // SAFETY: the caller's promise.
             (None, Some(team)) => {
+                // SAFETY: the caller's promise.
                 unsafe { team.post(&message) }.map_err(|error| self.blame(&message, &error))
             }
             (failure, _) => Err(failure.clone().expect("only a failure takes the team away")),
