@@ -196,7 +196,8 @@ def test_recurrence_over_independent_rows(seed):
         def step(carry, x):
             now, before, count = carry
             new = (now @ weights + before * count + x) % 7 - now.max(1, keepdims=True)
-            return (new, now, (3 * count + 1) % 5), (now, new.sum(1), count)
+            counted = count if seed % 4 == 0 else ()
+            return (new, now, (3 * count + 1) % 5), (now, new.sum(1), counted)
 
         return lax.scan(step, (state, -state, 1.0), inputs, reverse=seed % 2 == 1)
 

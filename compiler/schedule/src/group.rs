@@ -24,6 +24,13 @@ pub struct Group {
     pub launch: Option<Launch>,
 }
 
+impl Group {
+    /// Whether it holds a loop or a branch.
+    pub fn has_blocks(&self) -> bool {
+        self.body.tasks.iter().any(|task| !task.blocks().is_empty())
+    }
+}
+
 /// What the walk asks of a family of schedules.
 pub trait Family: Copy {
     /// What tiling needs to know of one task.

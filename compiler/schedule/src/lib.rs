@@ -13,6 +13,8 @@ mod memory;
 mod nest;
 mod overlap;
 mod plan;
+mod registers;
+mod rows;
 mod task;
 mod tiling;
 
@@ -64,6 +66,7 @@ pub fn schedule(
         cpu::prepare(&mut block, &mut buffers, machine);
         memory::coalesce(&mut block, &mut buffers);
         group::group(&mut block, &buffers, machine);
+        cpu::split_loops(&mut block, &mut buffers, machine);
         let is_private = plan::private_buffers(&block, &buffers, machine.cache_bytes);
         memory::overwrite_dead_operands(&mut block, &buffers, &is_private);
         machine.cache_bytes

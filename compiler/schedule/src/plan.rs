@@ -7,7 +7,12 @@ use rustc_hash::FxHashMap;
 use crate::group::Group;
 use crate::kernel::{Home, KernelBuffer, KernelSpec};
 use crate::memory::{Arena, lay_out};
+use crate::registers::nests;
 use crate::task::{Block, Buffer, Buffers, Move, Task, Use};
+use crate::tiling::periodic_rows;
+
+/// A loop of unknown length is taken to be long, so that no driver makes the host wait for it.
+const UNBOUNDED_NANOSECONDS: u64 = 1_000_000;
 
 /// `scratch_limit` is the most that a workgroup may keep of one buffer.
 pub fn plan(block: &Block, buffers: &Buffers, scratch_limit: usize) -> (Plan, Vec<KernelSpec>) {
@@ -53,6 +58,15 @@ pub fn private_buffers(block: &Block, buffers: &Buffers, scratch_limit: usize) -
             let fits = tiling.share(buffers.bytes(buffer)) <= scratch_limit;
             is_private[buffer.0] =
                 count == everywhere[&buffer] && buffers.is_temporary(buffer) && is_divided && fits;
+        }
+        // A tile's share of a scan's stacked outputs is not in one piece.
+        for nest in nests(body)
+            .filter(|_| tiling.tiles() > 1 && (group.has_blocks() || group.launch.is_some()))
+        {
+            for access in nest.accesses() {
+                let bytes = buffers.bytes(access.place.buffer);
+                is_private[access.place.buffer.0] &= periodic_rows(nest, access, bytes).0 == bytes;
+            }
         }
         crate::gpu::keep_what_fits(group, buffers, &mut is_private);
     }
@@ -149,6 +163,7 @@ impl Planner<'_> {
             runs: (runs as u64).clamp(1, 1 << 20).next_power_of_two(),
         };
         spec.group.body.rename(&mut |buffer| Buffer(numbers[&buffer]));
+        let is_unbounded = group.body.all_tasks().any(|task| matches!(task, Task::While { .. }));
         let next = self.kernels.len();
         Dispatch {
             kernel: *self.kernels.entry(spec).or_insert(next),
@@ -156,7 +171,11 @@ impl Planner<'_> {
             bindings,
             constants: Vec::new(),
             scratch_bytes: if group.launch.is_some() { 0 } else { scratch.bytes },
-            nanoseconds: group.nanoseconds,
+            nanoseconds: group.nanoseconds.max(if is_unbounded {
+                UNBOUNDED_NANOSECONDS
+            } else {
+                0
+            }),
         }
     }
 }

@@ -122,3 +122,22 @@ fn large_work_has_a_tile_for_each_of_many_cores() {
         assert!(longest.workgroups[0] >= 48, "{} tiles for {text}", longest.workgroups[0]);
     }
 }
+
+#[test]
+fn the_rows_of_a_batch_are_shared_out_before_their_loop() {
+    let plan = plan(
+        "(%x: f32[512,16]) {
+           %y: f32[512,16] = repeat[1000](%x) (%x: f32[512,16]) {
+             %zero: f32[] = constant[0.0]()
+             %sums: f32[512] = reduce[1](%x, %zero) SUM
+             %spread: f32[512,16] = view[i0](%sums)
+             %angles: f32[512,16] = add(%x, %spread)
+             %y: f32[512,16] = sin(%angles)
+             return %y
+           }
+           return %y
+         }",
+    );
+    let Some(Step::Dispatch(whole_loop)) = plan.steps.last() else { panic!("{plan:#?}") };
+    assert!(whole_loop.workgroups[0] >= 2 && whole_loop.nanoseconds > 1_000_000);
+}

@@ -11,7 +11,7 @@ use crate::task::{Block, Buffers, Task};
 use crate::tiling::Tiling;
 
 /// A loop that becomes one kernel earns more code than other kernels.
-const MOST_LOOP_CODE: u32 = 1200;
+pub const MOST_LOOP_CODE: u32 = 1200;
 
 impl Family for Machine {
     type Profile = Profile;

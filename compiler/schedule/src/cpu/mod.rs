@@ -13,9 +13,11 @@ mod narrow_factors;
 mod packing;
 mod prepare;
 mod split_fold;
+mod split_loop;
 mod tiling;
 mod vectorize;
 
 pub use emit::emit;
 pub use machine::Machine;
 pub use prepare::prepare;
+pub use split_loop::split_loops;

@@ -1,5 +1,6 @@
 //! Estimates which cut of a group's nests into tiles is fastest.
 
+use ferrule_program::ALIGNMENT;
 use itertools::Itertools;
 use num_integer::Integer;
 use smallvec::SmallVec;
@@ -11,7 +12,7 @@ use crate::task::{Buffer, Buffers};
 use crate::tiling::{Cut, Tiling, Touch, finest_rows, leading_loops, touches};
 
 /// Waking the other workers and waiting for them.
-const FORK_NANOSECONDS: f64 = 700.0;
+pub const FORK_NANOSECONDS: f64 = 700.0;
 const MOST_TILES: usize = 1 << 14;
 const NEAR: f64 = Machine::NEAR;
 const FAR: f64 = Machine::FAR;
@@ -62,6 +63,13 @@ impl Profile {
         }
     }
 
+    /// Whether neighbouring tiles write parts of one cache line.
+    pub fn writes_across_lines(&self, tiling: Tiling) -> bool {
+        self.touches.iter().any(|touch| {
+            touch.is_write && !tiling.share(touch.bytes as usize).is_multiple_of(ALIGNMENT)
+        })
+    }
+
     /// How much longer than its share a tile of this task takes.
     fn waste(&self, cut: &Cut, tiling: Tiling) -> f64 {
         let length =
@@ -89,12 +97,14 @@ pub fn best_tiling(profiles: &[&Profile], machine: Machine) -> (Tiling, f64) {
     );
     let candidates =
         divisors(finest).into_iter().map(Tiling::even).chain(ragged(&profiles[0].leading, finest));
-    let timed = candidates.filter_map(|tiling| Some((tiling, time(profiles, tiling, machine)?)));
+    let fork = if machine.concurrency > 1 { FORK_NANOSECONDS } else { 0.0 };
+    let timed =
+        candidates.filter_map(|tiling| Some((tiling, time(profiles, tiling, machine)? + fork)));
     timed.fold(whole, |best, other| if other.1 < best.1 { other } else { best })
 }
 
 /// The divisors of a number that have only small factors and are fit to be counts of tiles.
-fn divisors(number: usize) -> Vec<usize> {
+pub fn divisors(number: usize) -> Vec<usize> {
     let (mut found, mut rest) = (vec![1], number);
     for prime in 2..64 {
         let (known, mut power) = (found.len(), 1);
@@ -129,7 +139,8 @@ fn ragged(leading: &[(usize, usize)], finest: usize) -> Vec<Tiling> {
     found
 }
 
-fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> {
+/// The time of some tasks as one kernel, apart from waking the workers.
+pub fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> {
     let share = tiling.per_tile as f64 / tiling.total_rows() as f64;
     let cache = machine.cache_bytes as f64;
     let mut seen: SmallVec<[Buffer; 32]> = SmallVec::new();
@@ -182,5 +193,5 @@ fn time(profiles: &[&Profile], tiling: Tiling, machine: Machine) -> Option<f64> 
     // Workers seldom finish together; and a short last tile doubles the code.
     let rounds = (tiles / workers).ceil() + if workers > 1.0 { 0.1 } else { 0.0 };
     let raggedness = if tiling.rows > 1 { 1.05 } else { 1.0 };
-    Some(tile * rounds * raggedness + if workers > 1.0 { FORK_NANOSECONDS } else { 0.0 })
+    Some(tile * rounds * raggedness)
 }

@@ -14,9 +14,9 @@ use super::epilogue::{conflicts_with, with_totals};
 use super::group::{Kind, Launch};
 use super::layout::{hidden_trips, points, position, result_loops, step_loops};
 use super::product::Product;
-use super::storage::use_counts;
 use crate::group::Group;
 use crate::nest::{Dependence, Nest, Place, Role, Store, TermId, TermKind};
+use crate::registers::use_counts;
 use crate::task::{Block, Buffer, Buffers, Task};
 use crate::tiling::Tiling;
 

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::Machine;
 use super::layout::{points, position, result_loops, set_of, step_loops};
 use super::library::stays_plain;
-use super::storage::use_counts;
 use crate::nest::{Dependence, Nest, Role, Store, TermKind};
+use crate::registers::use_counts;
 use crate::task::{Block, Buffer, Buffers, Task, Use};
 
 /// How many tasks may lie between a fold and its map.

@@ -37,5 +37,5 @@ pub fn arrange(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
     epilogue::fuse_epilogues(block, buffers, machine);
     crate::memory::coalesce(block, buffers);
     crate::group::group(block, buffers, machine);
-    storage::separate_carried_scalars(block, buffers);
+    crate::registers::separate_carried_scalars(block, buffers);
 }

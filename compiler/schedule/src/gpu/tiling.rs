@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use super::Machine;
 use super::group::Kind;
 use super::layout::Effort;
-use super::profile::{Profile, Step, most_rows};
+use super::profile::{Profile, Step};
+use crate::rows::most_rows;
 use crate::tiling::Tiling;
 
 /// Makes a kernel that the device would end early the last resort.
@@ -81,7 +82,7 @@ impl Traffic {
         for step in steps {
             let points = step.shape.results as f64 * step.shape.steps as f64;
             traffic.divided += step.wasted_bytes;
-            for touch in &step.touches {
+            for touch in &step.rows.touches {
                 let is_divided = touch.loops & 1 == 1 || touch.bytes >= points;
                 if let Some(is_kept) = is_kept.get_mut(&touch.buffer) {
                     let is_new = !std::mem::replace(is_kept, true);
@@ -101,7 +102,8 @@ impl Traffic {
 
 pub fn best(profiles: &[&Profile], machine: Machine) -> Choice {
     let steps = profiles.iter().flat_map(|profile| &profile.steps).collect_vec();
-    let (rows, traffic) = (most_rows(&steps), Traffic::new(&steps));
+    let (rows, traffic) =
+        (most_rows(&steps.iter().map(|step| &step.rows).collect_vec()), Traffic::new(&steps));
     let row_points =
         |step: &&Step| step.shape.results.div_ceil(rows).saturating_mul(step.shape.steps);
     let row_points = steps.iter().map(row_points).max().unwrap_or(1);

@@ -16,6 +16,7 @@ use crate::elementwise::storage_scalar;
 use crate::emit::{TaskEmitter, index};
 use crate::kernel::{Home, KernelSpec};
 use crate::nest::{Nest, Role};
+use crate::registers::registers;
 use crate::task::{Buffer, Task};
 use crate::tiling::Tiling;
 
@@ -32,11 +33,9 @@ pub fn emit(spec: &KernelSpec, machine: Machine) -> Kernel {
         registers: BTreeMap::new(),
         just_stored: FxHashMap::default(),
     };
-    if tiling == Tiling::WHOLE {
-        emitter.whole()
-    } else {
-        emitter.tiled()
-    }
+    emitter.with_registers(|emitter| {
+        if tiling == Tiling::WHOLE { emitter.block(&spec.group.body) } else { emitter.tiled() }
+    });
     emitter.b.finish()
 }
 
@@ -58,9 +57,16 @@ struct Emitter<'a> {
 
 /// The buffers that are better held in a register than in memory.
 fn scalars(spec: &KernelSpec) -> FxHashMap<Buffer, Scalar> {
+    if spec.group.tiling != Tiling::WHOLE {
+        let replicated =
+            registers(&spec.group.body, |buffer| spec.buffers[buffer.0].bytes).into_iter();
+        return replicated
+            .map(|register| (register.buffer, storage_scalar(register.element)))
+            .collect();
+    }
     let mut found = FxHashMap::default();
     let mut ruled_out = Vec::new();
-    let has_blocks = spec.group.body.tasks.iter().any(|task| !task.blocks().is_empty());
+    let has_blocks = spec.group.has_blocks();
     for task in spec.group.body.all_tasks() {
         let Task::Nest(nest) = task else { continue };
         let fold_outputs =
@@ -84,11 +90,7 @@ fn scalars(spec: &KernelSpec) -> FxHashMap<Buffer, Scalar> {
         }
     }
     let is_private = |buffer: &Buffer| matches!(spec.buffers[buffer.0].home, Home::Scratch(_));
-    found.retain(|buffer, _| {
-        spec.group.tiling == Tiling::WHOLE
-            && !ruled_out.contains(buffer)
-            && (has_blocks || is_private(buffer))
-    });
+    found.retain(|buffer, _| !ruled_out.contains(buffer) && (has_blocks || is_private(buffer)));
     found
 }
 
@@ -103,7 +105,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn whole(&mut self) {
+    fn with_registers(&mut self, body: impl FnOnce(&mut Self)) {
         let is_bound =
             |buffer: &&Buffer| matches!(self.spec.buffers[buffer.0].home, Home::Binding(_));
         let bound = self.scalars.keys().filter(is_bound).copied().sorted().collect_vec();
@@ -112,7 +114,7 @@ impl Emitter<'_> {
             let value = self.b.load(self.scalars[&buffer].lanes(1), address, None, false);
             self.registers.insert(buffer, value);
         }
-        self.block(&self.spec.group.body);
+        body(self);
         for buffer in bound {
             let address = self.base(buffer);
             self.b.store(address, self.registers[&buffer], None);

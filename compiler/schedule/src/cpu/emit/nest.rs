@@ -11,8 +11,9 @@ use crate::cpu::loop_order::{Level, LoopOrder};
 use crate::cpu::vectorize::Analysis;
 use crate::emit::{Instance, TermEmitter};
 use crate::nest::{Dependence, Nest, Place, Role};
+use crate::registers::is_uniform;
 use crate::task::Buffer;
-use crate::tiling::leading_loops;
+use crate::tiling::{Tiling, leading_loops};
 
 /// The part of a loop that the code being written covers.
 #[derive(Clone)]
@@ -46,12 +47,9 @@ impl Emitter<'_> {
             .iter()
             .map(|each| Span { start: 0.into(), count: each.extent })
             .collect_vec();
-        let cut = self
-            .spec
-            .group
-            .tiling
-            .cut(leading_loops(nest))
-            .expect("the tiling was chosen for its nests");
+        // Each tile runs a uniform nest for itself.
+        let tiling = if is_uniform(nest) { Tiling::WHOLE } else { self.spec.group.tiling };
+        let cut = tiling.cut(leading_loops(nest)).expect("the tiling was chosen for its nests");
         let digits = self.first_row.unravel(&cut.iter().map(|piece| piece.1).collect_vec());
         for (at, (&(id, pieces), digit)) in cut.iter().zip(digits).enumerate() {
             let length = nest.loops[id].extent / pieces;

@@ -17,12 +17,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::points::Points;
 use super::group::Kind;
-use super::storage::{Register, nests, registers, shared_length};
+use super::storage::shared_length;
 use super::{Launch, Machine};
 use crate::elementwise::storage_scalar;
 use crate::emit::TaskEmitter;
 use crate::kernel::{Home, KernelSpec};
 use crate::nest::Nest;
+use crate::registers::{Register, nests, registers};
 use crate::task::{Buffer, Use};
 
 pub fn emit(spec: &KernelSpec, launch: Launch, machine: Machine) -> Kernel {

@@ -8,8 +8,8 @@ use super::points::Points;
 use crate::elementwise::storage_scalar;
 use crate::emit::{TaskEmitter, TermEmitter};
 use crate::gpu::layout::{Layout, Shape, result_loops, step_loops};
-use crate::gpu::storage::is_uniform;
 use crate::nest::{Nest, Role};
+use crate::registers::is_uniform;
 
 /// An invocation's place in a layout.
 pub(super) struct Seat {
