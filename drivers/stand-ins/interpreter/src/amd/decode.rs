@@ -7,8 +7,8 @@ use super::wave::{Machine, Step, WORK, Wave};
 use crate::memory::DATA_ADDRESS;
 use crate::{Result, each_lane, fault, require};
 
-/// The starts of the names of those that only wait, or steer caches and issue.
-const IDLE: [&str; 13] = [
+/// The starts of the names of those that only wait, steer caches and issue, or round as before.
+const IDLE: [&str; 14] = [
     "s_nop",
     "v_nop",
     "s_wait",
@@ -18,6 +18,7 @@ const IDLE: [&str; 13] = [
     "s_set_inst_prefetch_distance",
     "s_barrier_signal",
     "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)",
+    "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 2, 2), 0",
     "buffer_gl0_inv",
     "buffer_inv",
     "global_inv",
@@ -87,7 +88,7 @@ impl Machine {
             ["global" | "scratch" | "buffer", "load" | "store", _] => self.vector_access(&words),
             ["global", "atomic", name] => self.atomic(&words, name),
             ["ds", "swizzle" | "bpermute", _]
-            | ["v", "readlane" | "readfirstlane" | "writelane", _] => {
+            | ["v", "readlane" | "readfirstlane" | "writelane" | "mbcnt", _] => {
                 self.across_lanes(parts[1], &words, line.immediate.into())
             }
             ["ds", op, _]
@@ -135,6 +136,18 @@ impl Machine {
                 wave.write(&to, WORK, 1);
                 Ok(())
             }),
+            // Adds how many bits of one half of a mask belong to lower lanes.
+            ("mbcnt", Some(start)) => {
+                let shift = if words.name.contains("_hi_") { 32 } else { 0 };
+                effect(move |wave| {
+                    each_lane!(lane in wave.active() => {
+                        let lower = u64::from(wave.read(&from, lane) as u32) << shift & ((1 << lane) - 1);
+                        wave.cells[WORK + lane] = wave.read(&start, lane).wrapping_add(lower.count_ones().into());
+                    });
+                    wave.write(&to, WORK, wave.active());
+                    Ok(())
+                })
+            }
             ("writelane", _) => effect(move |wave| {
                 let lane = named_lane(wave);
                 wave.cells[WORK + lane] = wave.uniform(&from);

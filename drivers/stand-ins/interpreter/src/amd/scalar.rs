@@ -51,6 +51,11 @@ fn quiet(op: &str, ty: &str, flush: bool) -> Option<Lanewise> {
         ("pack_hh_b32", "b16") => |a, b, _| a >> 16 & 0xffff | b & 0xffff_0000,
         ("bitset0", "b32") => |bit, old, _| old & !(1 << (bit & 31)),
         ("bitset1", "b32") => |bit, old, _| old | 1 << (bit & 31),
+        ("bitset0", "b64") => |bit, old, _| old & !(1 << (bit & 63)),
+        ("bitset1", "b64") => |bit, old, _| old | 1 << (bit & 63),
+        ("ff1_i32" | "ctz_i32", "b64") => {
+            |a, _, _| if a == 0 { u64::MAX } else { a.trailing_zeros() as u64 }
+        }
         ("bfm", "b64") => |width, by, _| ((1 << (width & 63)) - 1) << (by & 63),
         ("flbit_i32", "b64") | ("clz_i32", "u64") => {
             |a, _, _| if a == 0 { u64::MAX } else { a.leading_zeros() as u64 }
