@@ -65,6 +65,8 @@ impl<'a> Gpu<'a> {
             f.set_metadata("reqd_work_group_size", &[size, 1, 1]);
             f.set_attribute("amdgpu-flat-work-group-size", &format!("{size},{size}"));
             f.set_attribute("uniform-work-group-size", "true");
+            // With accumulator registers, sums are copied at the end of each trip of a loop.
+            f.set_attribute("amdgpu-agpr-alloc", "0");
             for input in DECLINED_INPUTS {
                 f.set_attribute(&format!("amdgpu-no-{input}"), "");
             }
