@@ -1,7 +1,7 @@
 # Each target installs what is missing and builds before it runs.
 PYTHON := .venv/bin/python
 
-.PHONY: demo test conformance frameworks fuzz bench bench-sharded gpu-check lint build setup
+.PHONY: demo test conformance frameworks fuzz bench bench-sharded gpu-check vendor-tools lint build setup
 
 demo: build
 	$(PYTHON) examples/train.py
@@ -28,6 +28,11 @@ bench-sharded: build
 gpu-check: setup
 	ci/gpu-bundle.sh
 	PYTHON=$(PYTHON) ci/gpu-check.sh $(STEPS)
+
+vendor-tools: setup
+	cargo build --release --workspace
+	ci/link.sh
+	ci/vendor-tools.sh $(PYTHON) python-tests/vendor_tools.py $(ARGS)
 
 lint: setup
 	ci/lint.sh

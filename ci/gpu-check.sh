@@ -51,7 +51,10 @@ choose() {
         [ "$driver" != vulkan ] || command=("$unpacked/vulkan-conformance")
         command=(env GPU_HARDWARE=1 "${command[@]}" --quiet --test-threads $workers)
         ;;
-    primitives) command=(env SAMPLE="${SAMPLE:-3}" "${pytest[@]}" python-tests/test_primitives.py) ;;
+    primitives)
+        command=(env SAMPLE="${SAMPLE:-3}" JAX_DEFAULT_MATMUL_PRECISION=highest
+            "${pytest[@]}" python-tests/test_primitives.py)
+        ;;
     random) command=(ci/random.sh $((SEED * 10000)) "${COUNT:-100}") ;;
     schedules) command=("${pytest[@]}" python-tests/test_gpu_schedules.py) ;;
     workloads)

@@ -9,16 +9,27 @@ check() { ci/stand-in.sh "$1" "${PYTHON:-.venv/bin/python}" -m pytest --quiet "$
 driver=python-tests/test_stream_drivers.py
 workloads=python-tests/test_small_workloads.py
 features=python-tests/test_behaviour.py::TestFeatures
+primitives=python-tests/test_primitives.py
+vendor_tools=(ci/vendor-tools.sh "${PYTHON:-.venv/bin/python}" python-tests/vendor_tools.py)
+
+# The references are computed without TF32.
+check_primitives() { JAX_DEFAULT_MATMUL_PRECISION=highest check "$1" $primitives; }
 
 case $1 in
 sample)
     SAMPLE=4 check cuda $driver $workloads $features
     STAND_IN=gpu=gfx1100 SEED=$((${SEED:-0} + 1)) SAMPLE=4 check rocm $driver $workloads
+    SAMPLE=1 check_primitives cuda
+    SAMPLE=1 check_primitives rocm
+    "${vendor_tools[@]}" --gpus sm_90 gfx942 gfx1100 --only 'bf16_block|layernorm|scatter'
     ;;
 all)
     for gpu in cuda:9.0 cuda:7.5 rocm:gfx942 rocm:gfx1100; do
         STAND_IN=gpu=${gpu#*:} check "${gpu%:*}" $driver $workloads $features
+        STAND_IN=gpu=${gpu#*:} SAMPLE=10 check_primitives "${gpu%:*}"
+        STAND_IN=gpu=${gpu#*:} ci/stand-in.sh "${gpu%:*}" ci/random.sh $((${SEED:-0} * 10000)) 300
     done
+    "${vendor_tools[@]}"
     STAND_IN=gpu=gfx1100 cargo test --release --workspace --test conformance --quiet rocm::
     ;;
 *)

@@ -8,13 +8,7 @@ set -euo pipefail
 
 prefix=${FERRULE_VENDOR_PREFIX:-${XDG_CACHE_HOME:-$HOME/.cache}/ferrule/vendor-tools}
 if [ ! -e "$prefix/ready" ]; then
-    if ! command -v micromamba >/dev/null; then
-        echo "These tests need micromamba, to install comgr from conda-forge." >&2
-        exit 1
-    fi
-    echo "Installing ptxas and comgr in $prefix" >&2
-    micromamba create --yes --quiet --prefix "$prefix/rocm" --override-channels \
-        --channel conda-forge 'rocm-comgr=6.3' >&2
+    "$(dirname "$0")/conda.sh" "$prefix/rocm" 'rocm-comgr=6.3'
     PATH=$(dirname "$0")/../.venv/bin:$PATH uv pip install --quiet --target "$prefix/cuda" \
         'nvidia-cuda-nvcc-cu12==12.9.*'
     touch "$prefix/ready"
