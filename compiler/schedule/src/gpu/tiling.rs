@@ -140,7 +140,7 @@ fn estimate(
     for step in steps {
         let count = tiling.share(step.shape.results).max(1);
         let is_far =
-            step.touches.iter().any(|touch| touch.bytes * share > machine.shared_bytes as f64);
+            step.rows.touches.iter().any(|touch| touch.bytes * share > machine.shared_bytes as f64);
         let effort = step.shape.effort(count, invocations, if is_far { 200.0 } else { 80.0 });
         tile.latency += step.runs * effort.latency;
         tile.busy += step.runs * effort.busy;
