@@ -107,12 +107,12 @@ class TestAsynchrony:
         assert_array_equal(uploaded, whole(1000))
 
     @pytest.mark.parametrize("peer", [1, 2], ids=["linked", "unlinked"])
-    def test_copies_between_devices_stay_off_the_host(self, peer):
+    def test_copies_between_linked_devices_stay_off_the_host(self, peer):
         risen, values = counter("peer copies"), whole(3, 70_001)
         copy = jax.device_put(jax.device_put(values), jax.devices()[peer])
         assert_array_equal(copy[:, :9] + 1, values[:, :9] + 1)
         assert_array_equal(copy, values)
-        assert risen() == [1]
+        assert risen() == [peer == 1]
 
     def test_large_transfers_reuse_a_few_pinned_pieces(self):
         values = np.arange(10_000_019, dtype=np.int32)
@@ -199,6 +199,23 @@ class TestProducts:
         got = jax.jit(lambda a, b: jnp.maximum(a[80:, 8:338] @ b, 0))(a, b)
         assert_array_equal(got, np.maximum(a[80:, 8:338] @ b, 0))
         assert risen() == [1]
+
+    def test_a_gradient(self):
+        w, x = whole(330, 500), whole(420, 330)
+        risen = counter("products")
+        gradient = jax.grad(lambda w, x: jnp.abs(x @ w + 0.5).sum(), (0, 1))
+        got, signs = jax.jit(gradient)(w, x), np.sign(x @ w + 0.5)
+        assert_array_equal(got[0], x.T @ signs)
+        assert_array_equal(got[1], signs @ w.T)
+        assert risen() == [3]
+
+    def test_an_operand_at_a_varying_place_is_not_offered_in_place(self):
+        def product(stack, x, index):
+            return x @ stack[index]
+
+        risen = counter("MatmulAlgoGetHeuristic")
+        jax.jit(product).lower(whole(2, 330, 500), whole(420, 330), 1).compile()
+        assert risen() == [0]
 
     def test_the_highest_precision_keeps_every_bit(self):
         a = np.eye(420, dtype=np.float32) * np.float32(1 + 2**-20)

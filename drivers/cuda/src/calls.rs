@@ -107,14 +107,14 @@ impl Gpu for CudaGpu {
         Ok(Pool::new(pool))
     }
 
-    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<()> {
+    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<bool> {
         let device = call!(self, cuDeviceGet(_, peer))?;
         if call!(self, cuDeviceCanAccessPeer(_, device, self.device))? == 0 {
-            return Ok(());
+            return Ok(false);
         }
         let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         let access = CUmemAccessDesc { location: location(peer), flags };
-        call!(self, cuMemPoolSetAccess(pool.raw(), &access, 1))
+        call!(self, cuMemPoolSetAccess(pool.raw(), &access, 1)).map(|()| true)
     }
 
     unsafe fn allocate(&self, pool: Pool, stream: Stream, bytes: usize) -> Result<u64> {

@@ -89,7 +89,7 @@ impl<B: Backend> hal::Device for GpuDevice<B> {
         to: u64,
         bytes: usize,
     ) -> Result<bool> {
-        self.health().and(peer.health())?;
+        let _permit = peer.health().and(self.permit())?;
         match (peer as &dyn Any).downcast_ref::<Self>() {
             // SAFETY: the caller's promise.
             Some(peer) if bytes > 0 => unsafe {

@@ -6,7 +6,8 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use ferrule_hal::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -14,6 +15,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 /// Enough to keep the queue full while transfers run beside it.
 const SEATS: usize = 8;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
+/// Waking a thread takes longer than a small program, so one stays awake this long for the next.
+const ALERT_TIME: Duration = Duration::from_micros(150);
 /// A client's callback may compile a program.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -24,6 +27,8 @@ pub type Task = Box<dyn FnOnce(Result<()>) + Send>;
 pub struct Threads {
     state: Mutex<State>,
     has_task: Condvar,
+    /// Whether a thread is awake and unclaimed. It changes only under the lock.
+    is_alert: AtomicBool,
 }
 
 #[derive(Default)]
@@ -57,7 +62,7 @@ impl Threads {
             return;
         }
         state.seated += 1;
-        if self.has_task.notify_one() {
+        if self.is_alert.swap(false, Relaxed) || self.has_task.notify_one() {
             return;
         }
         let threads = self.clone();
@@ -86,9 +91,25 @@ impl Threads {
                 }
             }
             state.seated -= usize::from(is_seated);
-            if self.has_task.wait_for(&mut state, IDLE_LIFE).timed_out() {
+            if !self.stay_alert(&mut state)
+                && self.has_task.wait_for(&mut state, IDLE_LIFE).timed_out()
+            {
                 return;
             }
         }
+    }
+
+    /// Says whether the thread was called to a seat meanwhile.
+    fn stay_alert(&self, state: &mut MutexGuard<State>) -> bool {
+        if self.is_alert.swap(true, Relaxed) {
+            return false;
+        }
+        let since = Instant::now();
+        MutexGuard::unlocked(state, || {
+            while self.is_alert.load(Relaxed) && since.elapsed() < ALERT_TIME {
+                std::thread::yield_now();
+            }
+        });
+        !self.is_alert.swap(false, Relaxed)
     }
 }

@@ -87,13 +87,13 @@ impl Gpu for RocmGpu {
         call!(self, hipMemPoolCreate(_, &properties)).map(Pool::new)
     }
 
-    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<()> {
+    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<bool> {
         if call!(self, hipDeviceCanAccessPeer(_, peer, self.facts.ordinal))? == 0 {
-            return Ok(());
+            return Ok(false);
         }
         let access =
             hipMemAccessDesc { location: location(peer), flags: hipMemAccessFlagsProtReadWrite };
-        call!(self, hipMemPoolSetAccess(pool.raw(), &access, 1))
+        call!(self, hipMemPoolSetAccess(pool.raw(), &access, 1)).map(|()| true)
     }
 
     unsafe fn allocate(&self, pool: Pool, stream: Stream, bytes: usize) -> Result<u64> {

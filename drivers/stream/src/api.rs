@@ -70,7 +70,7 @@ pub struct Facts {
 /// What a stream runs, and a node of a graph holds.
 pub enum Task {
     Launch(Launch),
-    /// Never empty. Either side may be pinned memory or another device's.
+    /// Never empty. Either side may be pinned memory or a shared pool's.
     Copy {
         from: u64,
         to: u64,
@@ -120,8 +120,8 @@ pub trait Gpu: Send + Sync {
     /// The pool grows on demand.
     fn create_pool(&self) -> Result<Pool>;
 
-    /// Lets the GPU `peer` reach the pool's memory directly, if the two are linked.
-    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<()>;
+    /// Lets the GPU `peer` reach the pool's memory directly, and says whether the two are linked for that.
+    unsafe fn share(&self, pool: Pool, peer: i32) -> Result<bool>;
 
     unsafe fn allocate(&self, pool: Pool, stream: Stream, bytes: usize) -> Result<u64>;
 

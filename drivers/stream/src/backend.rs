@@ -1,6 +1,6 @@
 //! A vendor's GPU as a queue of work, and as a HAL device.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrule_gpu::{Backend, GpuDevice, KernelCache, Work};
@@ -9,7 +9,7 @@ use ferrule_program::GpuFlag;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use crate::api::Gpu;
+use crate::api::{Facts, Gpu};
 use crate::batch::Batch;
 use crate::blas::{Blas, Dialect, Products};
 use crate::context::{Context, Lane, Mark};
@@ -63,8 +63,25 @@ struct StreamBackend {
     kernels: KernelCache<Kernel>,
     products: Option<Arc<Products>>,
     graphs: bool,
-    /// The devices that have been let into this one's memory.
-    peers: Mutex<BTreeSet<i32>>,
+    /// For each GPU that has asked, whether it was let into this one's memory.
+    peers: Mutex<BTreeMap<i32, bool>>,
+}
+
+impl StreamBackend {
+    /// Lets another GPU into this one's memory, if the two are linked.
+    fn admits(&self, peer: &Facts) -> Result<bool> {
+        let (gpu, mut peers) = (&self.context.gpu, self.peers.lock());
+        if peer.architecture.format() != gpu.facts().architecture.format() {
+            return Ok(false);
+        }
+        if let Some(&is_admitted) = peers.get(&peer.ordinal) {
+            return Ok(is_admitted);
+        }
+        // SAFETY: the pool is the GPU's own.
+        let share = || unsafe { gpu.share(*self.context.opened()?.pool, peer.ordinal) };
+        let is_admitted = peer.ordinal == gpu.facts().ordinal || share()?;
+        Ok(*peers.entry(peer.ordinal).or_insert(is_admitted))
+    }
 }
 
 impl Backend for StreamBackend {
@@ -123,13 +140,8 @@ impl Backend for StreamBackend {
     }
 
     unsafe fn send(&self, from: u64, peer: &Self, to: u64, bytes: usize) -> Result<bool> {
-        let (ours, theirs) = (self.context.gpu.facts(), peer.context.gpu.facts());
-        if ours.architecture.format() != theirs.architecture.format() {
+        if !peer.admits(self.context.gpu.facts())? {
             return Ok(false);
-        }
-        if ours.ordinal != theirs.ordinal && peer.peers.lock().insert(ours.ordinal) {
-            // SAFETY: the pool is the peer's own.
-            unsafe { peer.context.gpu.share(*peer.context.opened()?.pool, ours.ordinal) }?;
         }
         for end in [self, peer].into_iter().filter_map(|side| side.staging.uploads()) {
             self.context.follow(Lane::Download, &end)?;

@@ -12,7 +12,7 @@ pub struct DeviceAllocator(pub Arc<Staging>);
 impl Allocator for DeviceAllocator {
     fn allocate(&self, bytes: usize) -> Result<Block> {
         let context = &self.0.context;
-        context.health()?;
+        let _permit = context.health().and(ferrule_gpu::permit())?;
         if bytes > context.gpu.facts().memory_bytes {
             return Err(Error::out_of_memory(bytes));
         }

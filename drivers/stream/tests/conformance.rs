@@ -1,10 +1,13 @@
 //! The HAL's suite on both drivers: on the stand-ins, or with `GPU_HARDWARE=1` on the real thing.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use ferrule_hal::{Device, Driver, Options};
-use ferrule_hal_conformance::{Subject, asynchrony, conformance_tests, gpu_kernels};
+use ferrule_hal_conformance::{
+    Subject, asynchrony, command_buffers, conformance_tests, gpu_kernels,
+};
 use ferrule_llvm::Effort;
 use libloading::Library;
 
@@ -22,7 +25,7 @@ impl Bench {
         let load = || unsafe { Library::new(path) }.unwrap();
         let bench =
             Self { driver, stand_in: std::env::var_os("GPU_HARDWARE").is_none().then(load) };
-        bench.order("devices=6");
+        bench.order("devices=7");
         bench
     }
 
@@ -32,6 +35,17 @@ impl Bench {
         unsafe {
             let set = library.get::<unsafe extern "C" fn(*const c_char)>(b"stand_in_set").unwrap();
             set(CString::new(orders).unwrap().as_ptr());
+        }
+    }
+
+    fn count(&self, ordinal: u32, name: &CStr) -> i64 {
+        type Count = unsafe extern "C" fn(u32, *const c_char) -> i64;
+        // SAFETY: it is the function's signature.
+        unsafe {
+            self.stand_in.as_ref().unwrap().get::<Count>(b"stand_in_count").unwrap()(
+                ordinal,
+                name.as_ptr(),
+            )
         }
     }
 
@@ -67,6 +81,21 @@ macro_rules! tests {
                         &BENCH.subject(1),
                         &BENCH.hold(1),
                     );
+                }
+
+                #[test]
+                fn a_dropped_device_gives_everything_back() {
+                    let alive = || [c"objects", c"bytes"].map(|name| BENCH.count(6, name));
+                    let subject = BENCH.subject(6);
+                    command_buffers::loops_of_any_length_carry_their_swaps(&subject);
+                    assert!(alive().iter().all(|&count| count > 0));
+                    drop(subject);
+                    // The thread that ended the last submission may be the last owner.
+                    let since = Instant::now();
+                    while alive() != [0; 2] && since.elapsed() < Duration::from_secs(120) {
+                        std::thread::sleep(Duration::from_millis(1));
+                    }
+                    assert_eq!(alive(), [0; 2]);
                 }
 
                 #[test]

@@ -4,6 +4,7 @@
 //! is missing or declines it.
 
 use ferrule_graph::{ElementType, Elementwise, Factors};
+use ferrule_kernel::Symbol;
 use ferrule_program::{GPU_BINDING_ALIGNMENT, Matrix};
 use itertools::Itertools;
 
@@ -63,8 +64,7 @@ pub fn plain_product(nest: &Nest, machine: Machine) -> Option<ferrule_program::P
             };
         let offset = usize::try_from(place.offset.constant()).ok()? * element.bytes();
         let (binding, item_stride) = (place.buffer.0, axis_stride(place, &batch)?);
-        // Any further term is an offset that only the running program knows.
-        let is_fixed = place.offset.terms().len() == batch.len() + down.len() + across.len();
+        let is_fixed = !place.offset.any_symbol(&mut |symbol| !matches!(symbol, Symbol::Loop(_)));
         (is_fixed && offset.is_multiple_of(GPU_BINDING_ALIGNMENT)).then_some(Matrix {
             binding,
             offset,

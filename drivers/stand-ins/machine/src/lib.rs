@@ -78,6 +78,8 @@ struct Machine {
 struct Device {
     is_held: bool,
     has_faulted: bool,
+    /// Whether its linked device may reach its memory.
+    is_shared: bool,
     /// How often each call was made, and what is alive.
     counts: BTreeMap<&'static str, i64>,
     /// The calls that are to fail, each after this many more successes.

@@ -102,6 +102,7 @@ impl Call {
     pub fn share(&mut self, pool: Handle, peer: i32) {
         self.check_pool(pool);
         require!(are_linked(self.device, peer as usize), "device {peer} cannot reach the pool");
+        self.machine.device(self.device).is_shared = true;
     }
 
     pub fn destroy_pool(&mut self, pool: Handle) {

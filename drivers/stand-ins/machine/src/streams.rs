@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 
 use crate::memory::View;
 use crate::products::Product;
-use crate::{Call, Failure, Handle, Machine, Result, breach, require};
+use crate::{Call, Failure, Handle, Machine, Result, are_linked, breach, require};
 
 #[derive(Clone)]
 pub enum Task {
@@ -108,8 +108,11 @@ impl Call {
         require!(bytes > 0 && from.abs_diff(to) >= bytes as u64, "a copy is empty or overlaps");
         let owners = [from, to].map(|address| self.machine.memory.owner(address, bytes));
         require!(owners.contains(&Some(self.device)), "a copy does not touch its stream's device");
-        let is_peer = owners.iter().flatten().any(|&owner| owner != self.device);
-        self.tally("peer copies", is_peer.into());
+        if let Some(peer) = owners.into_iter().flatten().find(|&owner| owner != self.device) {
+            let is_open = are_linked(self.device, peer) && self.machine.device(peer).is_shared;
+            require!(is_open, "a copy touches the pool of device {peer}, which is not shared");
+            self.tally("peer copies", 1);
+        }
         Task::Copy { from, to, bytes }
     }
 
