@@ -93,12 +93,9 @@ impl Backend for StreamBackend {
     }
 
     fn load(&self, executable: &ferrule_program::Executable) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(Kernels::load(
-            &self.context.gpu,
-            &self.kernels,
-            self.products.as_ref(),
-            executable,
-        )?))
+        let kernels =
+            Kernels::load(&self.context.gpu, &self.kernels, self.products.as_ref(), executable);
+        Ok(Arc::new(kernels.map_err(|error| self.context.diagnose(error))?))
     }
 
     fn record(&self, work: Vec<Work>, _: usize) -> Result<Batch> {
@@ -106,7 +103,7 @@ impl Backend for StreamBackend {
     }
 
     unsafe fn enqueue(&self, batch: &Batch, addresses: &[u64]) -> Result<Mark> {
-        self.staging.follow_uploads(Lane::Compute)?;
+        self.staging.follow_uploads(Lane::Compute).map_err(|error| self.context.diagnose(error))?;
         let stream = self.context.stream(Lane::Compute)?;
         // SAFETY: the caller's promise.
         let queued = unsafe { batch.enqueue(&self.context.gpu, stream, addresses) };
@@ -124,7 +121,7 @@ impl Backend for StreamBackend {
 
     unsafe fn write(&self, to: u64, data: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.staging.write(to, data) }
+        unsafe { self.staging.write(to, data) }.map_err(|error| self.context.diagnose(error))
     }
 
     unsafe fn read(&self, from: u64, data: &mut [u8], after: Option<&Mark>) -> Result<()> {
@@ -136,7 +133,7 @@ impl Backend for StreamBackend {
             Lane::Download
         };
         // SAFETY: the caller's promise, and the copy follows the mark either way.
-        unsafe { self.staging.read(lane, from, data) }
+        unsafe { self.staging.read(lane, from, data) }.map_err(|error| self.context.diagnose(error))
     }
 
     unsafe fn send(&self, from: u64, peer: &Self, to: u64, bytes: usize) -> Result<bool> {

@@ -79,6 +79,12 @@ impl Context {
         self.loss.get_or_init(|| Error::new(ErrorKind::Unavailable, message())).clone()
     }
 
+    /// Any call may be the first to report a kernel's fault. This tells that from a passing error.
+    pub fn diagnose(self: &Arc<Self>, error: Error) -> Error {
+        let probe = self.mark(Lane::Upload).and_then(|mark| mark.poll().transpose());
+        probe.err().unwrap_or(error)
+    }
+
     /// The end of all that a lane has been given so far.
     pub fn mark(self: &Arc<Self>, lane: Lane) -> Result<Mark> {
         let record = || {

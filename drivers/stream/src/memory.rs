@@ -21,7 +21,7 @@ impl Allocator for DeviceAllocator {
         let address = unsafe { context.gpu.allocate(*opened.pool, *opened.allocations, bytes) };
         let address = address.map_err(|error| match error.kind() {
             ErrorKind::ResourceExhausted => Error::out_of_memory(bytes),
-            _ => error,
+            _ => context.diagnose(error),
         })?;
         // SAFETY: as above. The stream holds no work; once it is passed, any stream may use the block.
         unsafe { context.gpu.synchronise(*opened.allocations) }?;
