@@ -195,6 +195,17 @@ def test_attention_with_whole_blocks_and_rows_masked():
     check(attend, q, k, v, np.arange(50, dtype=np.int32) * 3, tolerance=5e-3)
 
 
+def test_a_loop_of_launches_keeps_its_stacked_outputs():
+    def run(x):
+        def step(x, _):
+            x = jnp.roll(x, 1000) - x.max() // 2
+            return x, x[::3]
+
+        return lax.scan(step, x, length=5)[1].sum(0)
+
+    check(run, whole(400_003, dtype=np.int32))
+
+
 def pairwise_forces(places):
     gaps = places[None] - places[:, None]
     return (gaps * lax.rsqrt((gaps**2).sum(-1, keepdims=True) + 1) ** 3).sum(1)
@@ -226,3 +237,19 @@ def test_is_one_kernel(name):
     before, _ = ferrule.gpu_activity()
     jax.block_until_ready(jax.jit(function)(x))
     assert ferrule.gpu_activity()[0] - before == 1
+
+
+def test_a_long_fold_in_order_is_right_or_refused():
+    def digest(x):
+        return lax.reduce(x, 0, lambda total, digit: total * 3 + digit, [0])
+
+    x = whole(100_000, dtype=np.int32)
+    want = 0
+    for digit in x.tolist():
+        want = (want * 3 + digit) % 2**32
+    try:
+        got = jax.jit(digest)(x)
+    except jax.errors.JaxRuntimeError as error:
+        assert "ends long loops early" in str(error)
+    else:
+        assert int(got) % 2**32 == want

@@ -219,6 +219,7 @@ pub fn flatten(task: &mut Task, buffers: &Buffers, machine: impl Family) {
         let unwrap = |inner| match inner {
             Task::Group(group) => group.body.tasks,
             Task::Copy(copy) => vec![copying_nest(copy, buffers, machine)],
+            other if other.is_idle() => Vec::new(),
             other => vec![other],
         };
         block.tasks = std::mem::take(&mut block.tasks).into_iter().flat_map(unwrap).collect();

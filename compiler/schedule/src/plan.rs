@@ -96,7 +96,12 @@ impl Planner<'_> {
     }
 
     fn steps(&mut self, block: &Block, runs: f64) -> Vec<Step> {
-        block.tasks.iter().map(|task| self.step(task, runs * task.trips())).collect()
+        block
+            .tasks
+            .iter()
+            .filter(|task| !task.is_idle())
+            .map(|task| self.step(task, runs * task.trips()))
+            .collect()
     }
 
     fn step(&mut self, task: &Task, runs: f64) -> Step {

@@ -85,6 +85,7 @@ pub enum Task {
     /// Tasks that run as one kernel.
     Group(Group),
     Copy(Move),
+    /// A buffer that is swapped with itself only starts its life there.
     Swap(Buffer, Buffer),
     Routine {
         routine: Routine,
@@ -135,6 +136,10 @@ impl Task {
             Self::Case { branches, .. } => branches.iter_mut().collect(),
             _ => Vec::new(),
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self, Self::Swap(a, b) if a == b)
     }
 
     /// How often its blocks run, with a guess where that is not known.

@@ -214,13 +214,15 @@ impl Fuser<'_> {
     }
 
     fn fill(&mut self, buffer: Buffer, value: Value) {
-        // One element is enough to start the buffer's life.
-        let shape = if self.is_undefined(value) { &[] } else { self.graph.shape(value) };
+        // A store that is never made is enough to start the buffer's life.
+        let is_undefined = self.is_undefined(value);
+        let shape = if is_undefined { &[] } else { self.graph.shape(value) };
         let step = self.begin_map(shape);
         let value = self.request(step, value, Draft::OWN_POINT);
         let draft = self.draft(step);
         let offset = Index::ravel(&draft.point(Draft::OWN_POINT).indices, shape);
-        draft.nest.stores.push(Store { place: Place { buffer, offset }, value, guard: None });
+        let guard = is_undefined.then(|| draft.constant(ferrule_graph::ElementType::Bool, 0));
+        draft.nest.stores.push(Store { place: Place { buffer, offset }, value, guard });
     }
 
     /// Gives `to` the value's contents before the steps that are pushed already.

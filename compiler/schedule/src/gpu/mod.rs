@@ -36,6 +36,7 @@ pub fn arrange(block: &mut Block, buffers: &mut Buffers, machine: Machine) {
     prepare::prepare(block, buffers, machine);
     epilogue::fuse_epilogues(block, buffers, machine);
     crate::memory::coalesce(block, buffers);
+    prepare::drop_idle_stores(block, buffers);
     crate::group::group(block, buffers, machine);
     crate::registers::separate_carried_scalars(block, buffers);
 }
