@@ -40,6 +40,9 @@ pub enum GpuFlag {
     PreserveSpecials32,
     /// `shaderSignedZeroInfNanPreserveFloat64`.
     PreserveSpecials64,
+    /// Not a feature but a fault. With subgroups of 16, lavapipe crashes on a 64-bit word that it
+    /// builds from halves, as it does where it can see that an operation masks one.
+    HiddenMasks,
     /// No Vulkan device has the rest. Shared arrays take only their own size, and an aligned
     /// vector in one is moved in one access.
     PackedShared,

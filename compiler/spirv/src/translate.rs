@@ -1,7 +1,7 @@
 //! Walks a legalised kernel, and spells its control flow.
 
 use ferrule_kernel::{Block, GpuOp, Instruction, Kernel, Op, Predicate, Scalar, Type, Value};
-use ferrule_program::GpuFeatures;
+use ferrule_program::{GpuFeatures, GpuFlag};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     BuiltIn, Capability, GlslStd450Op, LoopControl, Op as Spirv, Scope, SelectionControl,
@@ -20,7 +20,12 @@ pub(crate) fn translate(kernel: &Kernel, features: &GpuFeatures) -> Vec<u32> {
     });
     let (shared, values) = (shared.collect(), vec![0; kernel.types.len()]);
     let has_work = m.compare(Predicate::UnsignedLt, Scalar::I64, &[workgroup, workgroups]);
-    let mut translator = Translator { kernel, m, values, shared, bindings, constants, workgroup };
+    let unknown_zero = features.has(GpuFlag::HiddenMasks).then(|| {
+        let sign = m.word(63);
+        m.compute(Spirv::ShiftRightLogical, LONG, &[workgroups, sign])
+    });
+    let mut translator =
+        Translator { kernel, m, values, shared, bindings, constants, workgroup, unknown_zero };
     translator.choose(has_work, [&kernel.body, &Block::default()], &[]);
     translator.m.finish(kernel.workgroup.invocations)
 }
@@ -52,6 +57,8 @@ struct Translator<'a> {
     bindings: Word,
     constants: Word,
     workgroup: Word,
+    /// A zero that the driver cannot fold.
+    unknown_zero: Option<Word>,
 }
 
 impl Translator<'_> {
@@ -156,6 +163,22 @@ impl Translator<'_> {
             Op::Workgroup => self.workgroup,
             Op::Table(ref words) => m.table(words),
             Op::Unary(op) => m.unary(op, ty, x[0]),
+            // Shifts, quotients and widenings become masks too. A constant is always second.
+            Op::Binary(op)
+                if ty == LONG
+                    && let Some(zero) = self.unknown_zero =>
+            {
+                let hidden = m.compute(Spirv::IAdd, LONG, &[x[1], zero]);
+                m.binary(op, ty, &[x[0], hidden])
+            }
+            Op::Cast(cast)
+                if (from(), ty) == (Scalar::I32, LONG)
+                    && let Some(zero) = self.unknown_zero =>
+            {
+                let zero = m.compute(Spirv::UConvert, WORD, &[zero]);
+                let hidden = m.compute(Spirv::IAdd, WORD, &[x[0], zero]);
+                m.cast(cast, Scalar::I32, ty, hidden)
+            }
             Op::Binary(op) => m.binary(op, ty, x),
             Op::Compare(predicate) => m.compare(predicate, from(), x),
             Op::Select => m.compute(Spirv::Select, ty, x),

@@ -194,6 +194,7 @@ impl Properties {
             (ExactFma, offers(ExactFma) && !(offers(Float64) && lacks.contains(&Use::Fma64))),
             (FusedFma, [AMD, NVIDIA, INTEL].contains(&self.core.vendor_id)),
             (ExactDivision, self.is_lavapipe()),
+            (HiddenMasks, self.is_lavapipe() && self.v11.subgroup_size > 8),
             (
                 FlushDenormals32,
                 flushes(
