@@ -154,8 +154,8 @@ fn kernel(nests: &[&Nest], buffers: &mut Buffers, machine: Machine) -> Option<Gr
         && own_axes.map(|loops| points(last, loops)) == [batch, rows, keys]
         && link.offset == position(last, &own_axes.concat())
         && features <= MOST_FEATURES
-        // Fewer tiles leave too much of the device idle.
-        && 4 * tiles >= machine.units
+        // Few tiles leave the device idle, which only a short run can afford.
+        && (4 * tiles >= machine.units || keys <= 4 * KEYS)
         && rows >= 16
         && machine.allows_trips(trips);
     suits.then_some(())?;
