@@ -1,7 +1,7 @@
 # Each target installs what is missing and builds before it runs.
 PYTHON := .venv/bin/python
 
-.PHONY: demo test conformance frameworks fuzz bench bench-sharded gpu-check vendor-tools lint build setup
+.PHONY: demo test conformance frameworks fuzz wheel bench bench-sharded gpu-check vendor-tools lint build setup
 
 demo: build
 	$(PYTHON) examples/train.py
@@ -17,6 +17,10 @@ frameworks: build
 
 fuzz: setup
 	ci/fuzz.sh
+
+wheel: setup
+	ci/wheel.sh build
+	ci/wheel.sh test
 
 bench: build
 	$(PYTHON) benchmarks/side_by_side.py --platform ferrule_cpu $(ARGS)
