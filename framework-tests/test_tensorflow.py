@@ -34,7 +34,18 @@ def test_variables_are_updated_and_their_old_values_kept():
 
 @pytest.mark.parametrize(
     "dtype",
-    "bool int8 uint16 int32 int64 half bfloat16 float32 double complex64".split(),
+    [
+        "bool",
+        "int8",
+        "uint16",
+        "int32",
+        "int64",
+        "half",
+        "bfloat16",
+        "float32",
+        "double",
+        "complex64",
+    ],
 )
 def test_tensors_travel_between_devices(dtype):
     x = expected = tf.cast(tf.reshape(tf.range(30000), [3, -1]) % 100, dtype)

@@ -59,7 +59,8 @@ STATIC = {
         for f in (tf.exp, tf.abs, tf.sinh, tf.cosh, tf.asinh, tf.acos)
     ],
     "casts": lambda x, y, i: [
-        tf.cast(abs(x) * 9, t) for t in "bool uint8 int16 int64 half double".split()
+        tf.cast(abs(x) * 9, t)
+        for t in ["bool", "uint8", "int16", "int64", "half", "double"]
     ],
     "bits": lambda x, y, i: (tf.bitcast(x, tf.uint8), tf.bitwise.left_shift(i, i)),
     "reductions": lambda x, y, i: (

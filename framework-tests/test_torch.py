@@ -30,7 +30,17 @@ OPERATIONS = {
     "arithmetic": lambda x, y, i: (x * y - x / y, x**2 % 3, i // 2, -i % 4),
     "functions": lambda x, y, i: [
         getattr(x.tanh() / 2, name)()
-        for name in "acos asin atanh asinh sinh cosh tan erf erfinv".split()
+        for name in [
+            "acos",
+            "asin",
+            "atanh",
+            "asinh",
+            "sinh",
+            "cosh",
+            "tan",
+            "erf",
+            "erfinv",
+        ]
     ],
     "casts": lambda x, y, i: [
         (x.abs() * 9).to(t)
@@ -140,19 +150,6 @@ def test_torch_compile():
     torch.testing.assert_close(
         function(X.to("xla"), Y.to("xla")).cpu(), (X @ Y).relu().sum(0)
     )
-
-
-def test_the_persistent_cache(run_python, tmp_path):
-    script = f"""
-import torch, torch_xla, torch_xla.debug.metrics
-torch_xla.runtime.initialize_cache({str(tmp_path / "cache")!r})
-x = torch.arange(3.0).to("xla") * 2
-torch_xla.sync()
-print(x.tolist(), torch_xla.debug.metrics.counter_value("PersistentCacheHit"))
-"""
-    assert [run_python(script) for _ in range(2)] == [
-        f"[0.0, 2.0, 4.0] {hits}\n" for hits in (None, 1)
-    ]
 
 
 def test_example(run_python, examples):

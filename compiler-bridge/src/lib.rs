@@ -12,6 +12,7 @@ mod import;
 mod lower;
 mod mlir;
 mod options;
+mod profile;
 mod topology;
 
 use ferrule_graph::Graph;
@@ -22,6 +23,7 @@ pub use error::Error;
 use error::{invalid, unsupported};
 pub use hlo::hlo_with_config;
 pub use options::{CompileOptions, DeviceAssignment, EntryLayouts, encode_sharding};
+pub use profile::encode_profile;
 pub use topology::{open_topology, seal_topology};
 
 /// The newest StableHLO that a client may send. Every earlier version is read too.

@@ -47,7 +47,7 @@ fn table() -> PJRT_Api {
     api.pjrt_api_version.major_version = PJRT_API_MAJOR as i32;
     api.pjrt_api_version.minor_version = PJRT_API_MINOR as i32;
     api.extension_start = layout::extension(crate::shardings::extension(
-        device::memory_descriptions_extension(ptr::null_mut()),
+        device::memory_descriptions_extension(crate::profiler::extension(ptr::null_mut())),
     ));
     serve(&mut api.PJRT_Plugin_Initialize, |_| {});
     serve(&mut api.PJRT_Plugin_Attributes, |args| {

@@ -1,6 +1,6 @@
 //! Which devices a loaded executable runs on.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ferrule_compiler_bridge::{CompileOptions, DeviceAssignment};
 use ferrule_hal::{Error, Result};
@@ -18,6 +18,8 @@ use crate::executable::Executable;
 pub struct Member {
     pub device: Arc<Device>,
     pub program: LoadedProgram,
+    /// Loaded by the first run under a profiler.
+    traced: OnceLock<Result<LoadedProgram>>,
     number: usize,
     /// The last argument of a program that spans several devices.
     pub number_argument: Option<Tensor>,
@@ -36,6 +38,17 @@ pub struct Assignment {
 }
 
 impl Member {
+    /// The form of the member's program to run now.
+    pub fn current(&self, program: &Program) -> Result<&LoadedProgram> {
+        if !ferrule_runtime::trace::is_on() {
+            return Ok(&self.program);
+        }
+        let line = format!("device {} kernels", self.device.description.id);
+        // SAFETY: this build's compiler made the program.
+        let load = || unsafe { self.device.runtime.load_with(program, Some(line.into())) };
+        self.traced.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
     fn new(device: &Arc<Device>, program: &Program, number: usize) -> Result<Self> {
         let upload = |_| {
             let (ty, bytes) = (TensorType::scalar(ElementType::I32), (number as i32).to_le_bytes());
@@ -46,6 +59,7 @@ impl Member {
             device: device.clone(),
             // SAFETY: this build's compiler made the program.
             program: unsafe { device.runtime.load(program) }?,
+            traced: OnceLock::new(),
             number,
             number_argument: program.signature.spread.as_ref().map(upload).transpose()?,
         })

@@ -9,6 +9,7 @@ use std::time::Instant;
 use ferrule_compiler_bridge::CompileOptions;
 use ferrule_hal::{Error, Result};
 use ferrule_program::{Port, Program};
+use ferrule_runtime::trace::{self, Span};
 use pjrt_sys::*;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
@@ -111,7 +112,7 @@ pub fn parse_options(bytes: &[u8]) -> Result<CompileOptions> {
 
 impl Executable {
     pub fn compile(source: Source, topology: &Topology) -> Result<Arc<Self>> {
-        let start = Instant::now();
+        let (start, span) = (Instant::now(), trace::is_on().then(|| Span::begin("compiles", "")));
         let program = ferrule_compiler_bridge::compile(
             &source.format,
             &source.code,
@@ -120,6 +121,9 @@ impl Executable {
             &topology.settings,
         );
         let program = program.map_err(error::from_compiler)?;
+        if let Some(span) = span {
+            Span { name: program.name.as_str().into(), ..span }.end();
+        }
         tracing::debug!(name = program.name, time = ?start.elapsed(), "compiled");
         Self::new(program, source)
     }

@@ -24,6 +24,7 @@ mod loaded;
 mod named_value;
 mod platform;
 mod processes;
+mod profiler;
 mod shardings;
 pub mod tensorflow;
 mod topology;

@@ -76,7 +76,7 @@ impl Loaded {
         &self,
         args: &PJRT_LoadedExecutable_Execute_Args,
         place: usize,
-        Member { device, program, number_argument, .. }: &Member,
+        member @ Member { device, number_argument, .. }: &Member,
         seat: Option<Arc<Seat>>,
     ) -> Result<Execution> {
         // SAFETY: the client passes a list of arguments for each device.
@@ -100,6 +100,7 @@ impl Loaded {
             arguments.push(tensor);
         }
         arguments.extend(number_argument);
+        let program = member.current(&self.executable.program)?;
 
         // SAFETY: the options are valid, and their callbacks stay so until the run has ended.
         let (kept, channels) = unsafe {

@@ -9,6 +9,7 @@ use crate::device::Place;
 use crate::entry::{Shared, array, borrow, give, on, serve, string};
 use crate::error;
 use crate::layout::{Layout, PerAxis, Shape};
+use crate::profiler::Transfer;
 
 /// Up to this size, a copy costs less than tracking a loan of the host's memory.
 const ALWAYS_COPIED_BYTES: usize = 16 << 10;
@@ -71,7 +72,8 @@ fn allocate(shape: Shape, place: Place, contents: Result<()>) -> Result<*mut PJR
 }
 
 pub fn copy(buffer: &Buffer, place: Place) -> Result<*mut PJRT_Buffer> {
-    let tensor = buffer.tensor.copy_to(&place.device.runtime)?;
+    let (transfer, tensor) = (Transfer::begin(), buffer.tensor.copy_to(&place.device.runtime)?);
+    transfer.ends_with(tensor.ready(), "copy", &place, tensor.ty());
     Ok(Buffer::give(tensor, buffer.shape.clone(), place))
 }
 
@@ -110,8 +112,10 @@ unsafe fn upload(args: &mut PJRT_Client_BufferFromHostBuffer_Args) -> Result<()>
         }
         None => (Lease::DuringCall, Event::settled(Ok(()))),
     };
+    let transfer = Transfer::begin();
     // SAFETY: the client keeps the data for as long as its semantics say, and so the lease.
     let tensor = unsafe { device.upload(ty, args.data.cast(), Some(&strides), lease) }?;
+    transfer.ends_with(tensor.ready(), "upload", &place, tensor.ty());
     args.done_with_host_buffer = give(released);
     args.buffer = Buffer::give(tensor, shape, place);
     Ok(())
@@ -156,7 +160,10 @@ unsafe fn download(buffer: &Buffer, args: &mut PJRT_Buffer_ToHostBuffer_Args) ->
         false => unsafe { Layout::read(args.host_layout, shape.dims.len()) }?,
     };
     let strides = stored_strides(shape, &shape.dense_strides(&layout))?;
+    let transfer = Transfer::begin();
     // SAFETY: the strides are dense, and the client leaves that many bytes to us until the event.
-    args.event = give(unsafe { buffer.tensor.download(args.dst.cast(), Some(&strides)) }?);
+    let done = unsafe { buffer.tensor.download(args.dst.cast(), Some(&strides)) }?;
+    transfer.ends_with(&done, "download", &buffer.place, buffer.tensor.ty());
+    args.event = give(done);
     Ok(())
 }

@@ -24,5 +24,5 @@ generate() {
 }
 
 generate "$source/pjrt.rs" PJRT "$1" \
-    xla/pjrt/c/pjrt_c_api{,_layouts_extension,_memory_descriptions_extension,_shardings_extension}.h
+    xla/pjrt/c/pjrt_c_api{,_layouts_extension,_memory_descriptions_extension,_profiler_extension,_shardings_extension}.h
 generate "$source/ffi.rs" XLA_FFI "$2" xla/ffi/api/c_api.h

@@ -93,6 +93,8 @@ pub struct Dispatch {
     pub scratch_bytes: usize,
     /// A rough time for the whole grid on one CPU core.
     pub nanoseconds: u64,
+    /// The client's names for what it computes, if it gave any.
+    pub origin: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -232,6 +232,7 @@ pub(crate) mod tests {
             constants: vec![],
             scratch_bytes: 0,
             nanoseconds: 0,
+            origin: String::new(),
         };
         check_step("kernel 0 is absent", Step::Dispatch(dispatch));
     }

@@ -55,6 +55,19 @@ impl Device {
     /// The program's kernels are sound machine code that keeps within its bindings, as they are
     /// if the compiler made them.
     pub unsafe fn load(&self, program: &Program) -> Result<LoadedProgram> {
+        // SAFETY: the caller's promise.
+        unsafe { self.load_with(program, None) }
+    }
+
+    /// With a line of the [trace](crate::trace), its runs record each step there.
+    ///
+    /// # Safety
+    /// As for [`Self::load`].
+    pub unsafe fn load_with(
+        &self,
+        program: &Program,
+        trace_line: Option<Arc<str>>,
+    ) -> Result<LoadedProgram> {
         self.hal().health()?;
         let signature = &program.signature;
         for port in signature.parameters.iter().chain(&signature.results) {
@@ -62,7 +75,7 @@ impl Device {
         }
         program.validate().map_err(|error| Error::invalid(error.to_string()))?;
         // SAFETY: the program is valid, and the caller vouches for its kernels.
-        let Recorded { body, calls_host } = unsafe { record(&**self.hal(), program) }?;
+        let Recorded { body, calls_host } = unsafe { record(&**self.hal(), program, trace_line) }?;
 
         let parameters = signature.parameters.iter();
         let mut parameters: Vec<_> =

@@ -17,6 +17,7 @@ mod routine;
 mod spread;
 mod tensor;
 mod timeline;
+pub mod trace;
 mod transfer;
 
 pub use device::Device;

@@ -14,6 +14,7 @@ use crate::hazards::Hazards;
 use crate::host::ClientFunction;
 use crate::routine::RoutineFunction;
 use crate::spread::Stages;
+use crate::trace::markers;
 
 pub(crate) enum Body {
     Whole(Arc<dyn CommandBuffer>),
@@ -28,7 +29,11 @@ pub(crate) struct Recorded {
 
 /// # Safety
 /// The program is valid, and its kernels keep within their bindings.
-pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Result<Recorded> {
+pub(crate) unsafe fn record(
+    device: &dyn hal::Device,
+    program: &Program,
+    trace_line: Option<Arc<str>>,
+) -> Result<Recorded> {
     let constants = program.constants.iter().map(|data| upload_constant(device, data));
     let constants = constants.collect::<Result<Vec<_>>>()?;
     let parameters = program.signature.parameters.len();
@@ -42,8 +47,15 @@ pub(crate) unsafe fn record(device: &dyn hal::Device, program: &Program) -> Resu
         Slice { source, offset: region.offset, bytes: region.bytes }
     });
     let (slots, hazards) = (slots.collect(), Hazards::new(&program.plan));
-    let mut recorder =
-        Recorder { device, program, slots, hazards, executable: None, calls_host: false };
+    let mut recorder = Recorder {
+        device,
+        program,
+        slots,
+        hazards,
+        executable: None,
+        calls_host: false,
+        trace_line,
+    };
     // SAFETY: the caller's promise.
     let body = unsafe {
         if Stages::are_needed(program) {
@@ -72,6 +84,7 @@ pub(crate) struct Recorder<'a> {
     /// Loaded by the first dispatch, since a program without any may have no variant.
     executable: Option<Arc<dyn hal::Executable>>,
     calls_host: bool,
+    trace_line: Option<Arc<str>>,
 }
 
 impl Recorder<'_> {
@@ -93,7 +106,11 @@ impl Recorder<'_> {
         let mut commands = Vec::with_capacity(2 * steps.len());
         for step in steps {
             commands.extend(self.hazards.needs_barrier(step).then_some(Command::Barrier));
-            commands.push(self.command(step)?);
+            let command = self.command(step)?;
+            match self.trace_line.as_ref().and_then(|line| markers(line, self.program, step)) {
+                Some([begin, end]) => commands.extend([begin, command, end]),
+                None => commands.push(command),
+            }
         }
         self.hazards.clear();
         Ok(commands)

@@ -15,7 +15,7 @@ mod signature;
 
 use std::rc::Rc;
 
-use ferrule_graph::Builder;
+use ferrule_graph::{Builder, Origin};
 use itertools::Itertools;
 use prost::Message;
 use prost::bytes::Bytes;
@@ -163,6 +163,7 @@ impl Importer {
         instruction: &Instruction,
         operands: &[&Binding],
     ) -> Result<Vec<Array>> {
+        b.set_origin(Origin::new(&String::from_utf8_lossy(&instruction.metadata.name)));
         let types = instruction.shape.tensors()?;
         if operands.iter().map(|operand| operand.arrays.len()).sum::<usize>() > MAX_TENSORS {
             return Err(unsupported!("its operands hold more than {MAX_TENSORS} tensors"));

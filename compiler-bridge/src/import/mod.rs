@@ -258,6 +258,7 @@ impl<'m> Importer<'m> {
     }
 
     fn operation(&mut self, b: &mut Builder, operation: &'m Operation) -> Result<()> {
+        b.set_origin(self.module.origin(operation).unwrap_or_default());
         let mut site = Site::new(self, b, operation)?;
         let results = operations::import(&mut site)?;
         if site.name.dialect == "vhlo" {

@@ -36,7 +36,7 @@ impl Closure {
     /// Copies the region in, once.
     pub fn call(&self, b: &mut Builder, arguments: &[Value]) -> Result<Vec<Value>> {
         check_types(b, arguments, self.argument_types(), "the arguments")?;
-        Ok(b.inline(&self.graph, &[arguments, &self.captures].concat()))
+        Ok(b.call(&self.graph, &[arguments, &self.captures].concat()))
     }
 
     /// Whether there are only elementwise operations and constants, all on scalars.

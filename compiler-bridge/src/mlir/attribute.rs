@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ferrule_graph::{Dims, ElementType, Literal, TensorType};
+use ferrule_graph::{Dims, ElementType, Literal, Origin, TensorType};
 use smallvec::SmallVec;
 
 use super::{Cursor, Encoding, Entry, Module, Operation, Type};
@@ -78,6 +78,17 @@ impl<'m> Module<'m> {
             attributes.0.extend(dictionary.dictionary()?.0);
         }
         Ok(attributes)
+    }
+
+    /// The name in an operation's location. JAX may wrap it in one that ends with a colon.
+    pub fn origin(&'m self, operation: &Operation) -> Option<Origin> {
+        let named = |index| {
+            let location = Attribute { module: self, index, name: "location" };
+            let ((Encoding::Builtin, 14), mut data) = location.open().ok()? else { return None };
+            Some((location.child(&mut data).ok()?.text().ok()?, data.index().ok()?))
+        };
+        let (name, inner) = named(operation.location)?;
+        Some(Origin::new(&if name.ends_with(':') { named(inner)?.0 } else { name }))
     }
 
     /// The innermost `file:line` that an operation came from, if its location has one.

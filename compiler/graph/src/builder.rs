@@ -5,7 +5,7 @@ use std::ops::Deref;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Graph, Op, TensorType, Value, Values};
+use crate::{Graph, Op, Origin, TensorType, Value, Values};
 
 type NodeKey = (Op, Values, SmallVec<[TensorType; 1]>);
 
@@ -52,6 +52,20 @@ impl Builder {
         })
     }
 
+    /// Names the operations that are added from now on.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.graph.origin = origin;
+    }
+
+    /// [`Self::inline`] for a function, whose operations are named within the current origin.
+    pub fn call(&mut self, function: &Graph, arguments: &[Value]) -> Vec<Value> {
+        let caller = self.graph.origin.clone();
+        self.inline_with(function, arguments, |builder, node, operands| {
+            builder.set_origin(caller.join(&node.origin));
+            builder.add(node.op.clone(), operands, &function.types(&node.results))
+        })
+    }
+
     /// [`Self::inline`], with `copy` making the stand-ins for each node's results from those of
     /// its operands.
     pub fn inline_with(
@@ -61,10 +75,13 @@ impl Builder {
         mut copy: impl FnMut(&mut Self, &crate::Node, &[Value]) -> Values,
     ) -> Vec<Value> {
         let mut copies = arguments.to_vec();
+        let outer = self.graph.origin.clone();
         for node in graph.nodes() {
+            self.graph.origin = if node.origin.0.is_some() { &node.origin } else { &outer }.clone();
             let operands: Values = node.operands.iter().map(|v| copies[v.index()]).collect();
             copies.extend(copy(self, node, &operands));
         }
+        self.graph.origin = outer;
         graph.results.iter().map(|result| copies[result.index()]).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Op, TensorType};
+use crate::{Op, Origin, TensorType};
 
 /// A tensor in one graph. Values are numbered densely: the parameters, then each node's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,6 +21,7 @@ pub struct Node {
     pub op: Op,
     pub operands: Values,
     pub results: Values,
+    pub origin: Origin,
 }
 
 /// A function on tensors. A node uses only earlier values of its own graph, so a region receives
@@ -34,6 +35,8 @@ pub struct Graph {
     nodes: Vec<Node>,
     has_effects: bool,
     pub results: Vec<Value>,
+    /// That of the nodes that are pushed next.
+    pub(crate) origin: Origin,
 }
 
 impl Graph {
@@ -48,7 +51,12 @@ impl Graph {
         self.types.extend_from_slice(types);
         self.definitions.extend(types.iter().map(|_| self.nodes.len() as u32));
         self.has_effects |= op.has_effects();
-        self.nodes.push(Node { op, operands: operands.into(), results: results.clone() });
+        self.nodes.push(Node {
+            op,
+            operands: operands.into(),
+            results: results.clone(),
+            origin: self.origin.clone(),
+        });
         results
     }
 

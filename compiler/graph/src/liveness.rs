@@ -44,6 +44,7 @@ impl Graph {
         for node in self.nodes() {
             if is_needed(node, &live, with_effects) {
                 let operands: Values = node.operands.iter().map(|v| copies[v.index()]).collect();
+                graph.origin = node.origin.clone();
                 copies.extend(graph.push(node.op.clone(), &operands, &self.types(&node.results)));
             } else {
                 copies.extend_from_slice(&node.results);

@@ -170,6 +170,10 @@ impl Planner<'_> {
         spec.group.body.rename(&mut |buffer| Buffer(numbers[&buffer]));
         let is_unbounded = group.body.all_tasks().any(|task| matches!(task, Task::While { .. }));
         let next = self.kernels.len();
+        let origins = group.body.all_tasks().filter_map(|task| match task {
+            Task::Nest(nest) => nest.origin.0.as_deref(),
+            _ => None,
+        });
         Dispatch {
             kernel: *self.kernels.entry(spec).or_insert(next),
             workgroups: [group.tiling.tiles() as u32, 1, 1],
@@ -181,6 +185,7 @@ impl Planner<'_> {
             } else {
                 0
             }),
+            origin: origins.unique().take(4).join(" + "),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub const PJRT_API_MAJOR: u32 = 0;
 pub const PJRT_API_MINOR: u32 = 115;
+pub type __uint8_t = core::ffi::c_uchar;
 pub type __int32_t = core::ffi::c_int;
 pub type __int64_t = core::ffi::c_long;
 pub type __uint64_t = core::ffi::c_ulong;
@@ -2641,6 +2642,158 @@ pub struct PJRT_MemoryDescriptions_Extension {
     pub base: PJRT_Extension_Base,
     pub PJRT_DeviceDescription_MemoryDescriptions: PJRT_DeviceDescription_MemoryDescriptions,
     pub PJRT_MemoryDescription_Kind: PJRT_MemoryDescription_Kind,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_ConsumeResult {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_Destroy_Args {
+    pub struct_size: usize,
+    pub priv_: *mut core::ffi::c_void,
+    pub error: *mut PLUGIN_Profiler_Error,
+}
+pub type PLUGIN_Profiler_Error_Destroy =
+    ::core::option::Option<unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Error_Destroy_Args)>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_Message_Args {
+    pub struct_size: usize,
+    pub priv_: *mut core::ffi::c_void,
+    pub error: *const PLUGIN_Profiler_Error,
+    pub message: *const core::ffi::c_char,
+    pub message_size: usize,
+}
+pub type PLUGIN_Profiler_Error_Message =
+    ::core::option::Option<unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Error_Message_Args)>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Error_GetCode_Args {
+    pub struct_size: usize,
+    pub priv_: *mut core::ffi::c_void,
+    pub error: *const PLUGIN_Profiler_Error,
+    pub code: core::ffi::c_int,
+}
+pub type PLUGIN_Profiler_Error_GetCode = ::core::option::Option<
+    unsafe extern "C" fn(
+        args: *mut PLUGIN_Profiler_Error_GetCode_Args,
+    ) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Create_Args {
+    pub struct_size: usize,
+    pub options: *const core::ffi::c_char,
+    pub options_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Create = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Create_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Destroy_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Destroy_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Start_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Start = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Start_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Stop_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+}
+pub type PLUGIN_Profiler_Stop = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Stop_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_CollectData_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub buffer: *mut u8,
+    pub buffer_size_in_bytes: usize,
+}
+pub type PLUGIN_Profiler_CollectData = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_CollectData_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Consume_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub result: *mut PLUGIN_Profiler_ConsumeResult,
+}
+pub type PLUGIN_Profiler_Consume = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Consume_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_ConsumeResult_Destroy_Args {
+    pub struct_size: usize,
+    pub consume_result: *mut PLUGIN_Profiler_ConsumeResult,
+}
+pub type PLUGIN_Profiler_ConsumeResult_Destroy = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_ConsumeResult_Destroy_Args),
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Serialize_Args {
+    pub struct_size: usize,
+    pub profiler: *mut PLUGIN_Profiler,
+    pub consume_result: *mut PLUGIN_Profiler_ConsumeResult,
+    pub serialized_bytes: *const u8,
+    pub serialized_size: usize,
+}
+pub type PLUGIN_Profiler_Serialize = ::core::option::Option<
+    unsafe extern "C" fn(args: *mut PLUGIN_Profiler_Serialize_Args) -> *mut PLUGIN_Profiler_Error,
+>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PLUGIN_Profiler_Api {
+    pub struct_size: usize,
+    pub priv_: *mut core::ffi::c_void,
+    pub error_destroy: PLUGIN_Profiler_Error_Destroy,
+    pub error_message: PLUGIN_Profiler_Error_Message,
+    pub error_get_code: PLUGIN_Profiler_Error_GetCode,
+    pub create: PLUGIN_Profiler_Create,
+    pub destroy: PLUGIN_Profiler_Destroy,
+    pub start: PLUGIN_Profiler_Start,
+    pub stop: PLUGIN_Profiler_Stop,
+    pub collect_data: PLUGIN_Profiler_CollectData,
+    pub consume: PLUGIN_Profiler_Consume,
+    pub consume_result_destroy: PLUGIN_Profiler_ConsumeResult_Destroy,
+    pub serialize: PLUGIN_Profiler_Serialize,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct PJRT_Profiler_Extension {
+    pub base: PJRT_Extension_Base,
+    pub profiler_api: *mut PLUGIN_Profiler_Api,
+    pub traceme_context_id: i64,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]

@@ -62,6 +62,7 @@ pub fn dispatch(kernel: Kernel, length: usize, slots: [u32; 2], constants: &[u64
         constants: constants.to_vec(),
         scratch_bytes: 0,
         nanoseconds: 10 * length as u64,
+        origin: String::new(),
     })
 }
 

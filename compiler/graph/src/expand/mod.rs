@@ -155,6 +155,7 @@ impl<'a> Expander<'a> {
     }
 
     fn node(&mut self, node: &Node) {
+        self.builder.borrow_mut().set_origin(node.origin.clone());
         let (operands, types) = (&node.operands[..], self.graph.types(&node.results));
         let is_complex = matches!(&types[..], [ty] if ty.element.is_complex());
         let parts = match &node.op {

@@ -51,8 +51,12 @@ pub fn fuse(
     }
     graph.parameters().for_each(|parameter| fuser.load_requests(parameter));
 
-    let finish = |(_, step)| match step {
-        Step::Draft(draft) => Task::Nest(draft.finish(fuser.buffers)),
+    let finish = |(position, step): (usize, _)| match step {
+        Step::Draft(mut draft) => {
+            draft.nest.origin =
+                graph.nodes().get(position).map(|node| node.origin.clone()).unwrap_or_default();
+            Task::Nest(draft.finish(fuser.buffers))
+        }
         Step::Task(task) => task,
     };
     Block { tasks: fuser.steps.into_iter().rev().map(finish).collect(), exits }

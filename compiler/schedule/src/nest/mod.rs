@@ -104,6 +104,7 @@ pub struct Nest {
     pub vector_loop: Option<usize>,
     /// Whether points may update one element at once, in any order. Only GPU schedules set this.
     pub is_atomic: bool,
+    pub origin: ferrule_graph::Origin,
 }
 
 /// One load or store of a nest.
