@@ -85,6 +85,11 @@ pub trait Device: Any + Send + Sync {
         Ok(false)
     }
 
+    /// Present if the driver moves memory between processes by itself.
+    fn fabric(&self) -> Option<Arc<dyn crate::Fabric>> {
+        None
+    }
+
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>>;
 
     /// Loads the first variant that suits the device.

@@ -155,8 +155,8 @@ impl Team {
         let mut arguments = sys::CollectiveArguments {
             mask: sys::HAS_TAG_AND_ACTIVE_SET,
             kind: sys::BROADCAST,
-            address: message.address,
-            count: message.bytes as u64,
+            address: message.span.address as usize,
+            count: message.span.bytes as u64,
             element: sys::UINT8,
             root: from as u64,
             tag: (message.from.device * crate::MOST_DEVICES + message.to.device) as u16,

@@ -27,7 +27,7 @@ pub fn join(platform: &Platform, args: &PJRT_Client_Create_Args) -> Result<Optio
         store: &ClientStore(args),
         process: options.get("node_id")?.ok_or_else(|| Error::invalid("node_id is missing"))?,
         processes,
-        devices: platform.devices.len(),
+        devices: &platform.devices,
         library: options.get("ucc_library")?.unwrap_or_else(|| "libucc.so.1".into()),
         timeout: Duration::from_secs(seconds.into()),
     };
@@ -89,7 +89,7 @@ pub fn fill(api: &mut PJRT_Api) {
             // SAFETY: the client passes text of that size.
             let cause = unsafe { string(lost.error_message, lost.error_message_size) };
             let message = format!("process {} is lost: {cause}", lost.task_id);
-            network.abort(&Error::new(ErrorKind::Unavailable, message));
+            network.abort(Error::new(ErrorKind::Unavailable, message));
         }
     });
 }

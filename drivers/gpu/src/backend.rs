@@ -53,6 +53,11 @@ pub trait Backend: Send + Sync + 'static {
     unsafe fn send(&self, _from: u64, _peer: &Self, _to: u64, _bytes: usize) -> Result<bool> {
         Ok(false)
     }
+
+    /// As [`ferrule_hal::Device::fabric`].
+    fn fabric(&self) -> Option<Arc<dyn ferrule_hal::Fabric>> {
+        None
+    }
 }
 
 /// A piece of a batch. Pieces may overlap unless a barrier or an event stands between them, so

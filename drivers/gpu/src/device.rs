@@ -99,6 +99,10 @@ impl<B: Backend> hal::Device for GpuDevice<B> {
         }
     }
 
+    fn fabric(&self) -> Option<Arc<dyn hal::Fabric>> {
+        self.backend().fabric()
+    }
+
     fn create_semaphore(&self, initial: u64, flags: SemaphoreFlags) -> Result<Arc<dyn Semaphore>> {
         Ok(Arc::new(GpuSemaphore::new(self.queue.id, initial, flags)))
     }

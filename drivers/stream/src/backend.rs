@@ -1,10 +1,11 @@
 //! A vendor's GPU as a queue of work, and as a HAL device.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferrule_gpu::{Backend, GpuDevice, KernelCache, Work};
-use ferrule_hal::{Device, Error, ErrorKind, Executable, MemoryPool, Options, Result};
+use ferrule_hal::{Device, Error, ErrorKind, Executable, Fabric, MemoryPool, Options, Result};
 use ferrule_program::GpuFlag;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -15,14 +16,16 @@ use crate::blas::{Blas, Dialect, Products};
 use crate::context::{Context, Lane, Mark};
 use crate::kernels::{Kernel, Kernels};
 use crate::memory::DeviceAllocator;
+use crate::nccl::{Nccl, NcclFabric};
 use crate::staging::Staging;
 
 /// The options that [`open_devices`] reads.
-pub const OPTION_NAMES: &[&str] = &["gpu_blas", "gpu_graphs", "gpu_portable"];
+pub const OPTION_NAMES: &[&str] = &["gpu_blas", "gpu_collectives", "gpu_graphs", "gpu_portable"];
 
 /// | Option | Values | Default |
 /// |---|---|---|
 /// | `gpu_blas` | the file of the vendor's library of products, or `none` | what the loader finds |
+/// | `gpu_collectives` | the file of NCCL or RCCL, for transfers between processes | none |
 /// | `gpu_graphs` | `false` launches every kernel by itself | `true` |
 /// | `gpu_portable` | `true` adds variants for the vendor's other architectures | `false` |
 pub fn open_devices(
@@ -35,6 +38,11 @@ pub fn open_devices(
     let blas = Blas::open(dialect, options.get("gpu_blas")?)
         .map_err(|error| Error::invalid(format!("option gpu_blas: {error}")))?
         .map(Arc::new);
+    let nccl =
+        options.get::<PathBuf>("gpu_collectives")?.map(|file| Nccl::open(&file).map(Arc::new));
+    let nccl = nccl
+        .transpose()
+        .map_err(|error| Error::invalid(format!("option gpu_collectives: {error}")))?;
     let open = |gpu: Arc<dyn Gpu>| {
         let facts = gpu.facts();
         let (architecture, gibibytes) = (facts.architecture, facts.memory_bytes >> 30);
@@ -51,7 +59,15 @@ pub fn open_devices(
         let aside = MemoryPool::new(DeviceAllocator(staging.clone()), 0);
         let products = blas.clone().map(|blas| Products::new(gpu.clone(), blas, aside));
         let (kernels, peers) = (KernelCache::default(), Mutex::default());
-        let backend = StreamBackend { context, staging, kernels, products, graphs, peers };
+        let backend = StreamBackend {
+            context,
+            staging,
+            kernels,
+            products,
+            graphs,
+            peers,
+            nccl: nccl.clone(),
+        };
         GpuDevice::new(backend, description, target, memory) as _
     };
     Ok(gpus.into_iter().map(|gpu| open(Arc::new(gpu))).collect())
@@ -65,6 +81,7 @@ struct StreamBackend {
     graphs: bool,
     /// For each GPU that has asked, whether it was let into this one's memory.
     peers: Mutex<BTreeMap<i32, bool>>,
+    nccl: Option<Arc<Nccl>>,
 }
 
 impl StreamBackend {
@@ -113,6 +130,10 @@ impl Backend for StreamBackend {
             // The caller will free the memory, which the part that was queued still uses.
             Err(error) => mark.wait().and(Err(error)),
         }
+    }
+
+    fn fabric(&self) -> Option<Arc<dyn Fabric>> {
+        Some(Arc::new(NcclFabric { nccl: self.nccl.clone()?, staging: self.staging.clone() }))
     }
 
     fn wait(&self, mark: &Mark) -> Result<()> {

@@ -17,6 +17,7 @@ mod context;
 mod graphs;
 mod kernels;
 mod memory;
+mod nccl;
 mod staging;
 
 pub use api::{

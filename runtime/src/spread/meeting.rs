@@ -76,9 +76,7 @@ impl Seat {
     /// Starts parts on their way to or from peers.
     pub(super) fn post(&self, device: &Device, mut parts: Vec<(Direction, usize, Part)>) {
         if let Some(roster) = &self.meeting.roster {
-            for (direction, peer, part) in parts.extract_if(.., |each| roster.is_remote(each.1)) {
-                roster.post(direction, [self.number, peer], part);
-            }
+            roster.post(self.number, parts.extract_if(.., |each| roster.is_remote(each.1)));
         }
         let (mut copies, mut refused) = (Copies(Vec::new()), Vec::new());
         let mut state = self.meeting.state.lock();

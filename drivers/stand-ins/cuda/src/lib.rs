@@ -15,3 +15,4 @@ const CUBLAS: ferrule_stand_in_machine::Constants = ferrule_stand_in_machine::Co
 };
 
 ferrule_stand_in_machine::product_exports!("cublasLt", CUBLAS, context::current);
+ferrule_stand_in_machine::collective_exports!(context::current);

@@ -15,3 +15,4 @@ const HIPBLAS: ferrule_stand_in_machine::Constants = ferrule_stand_in_machine::C
 };
 
 ferrule_stand_in_machine::product_exports!("hipblasLt", HIPBLAS, devices::current);
+ferrule_stand_in_machine::collective_exports!(devices::current);

@@ -8,6 +8,7 @@
 //! - Streams run late: only while someone asks about an event, and in a seeded order that favours
 //!   what that event needs. So work that is missing a dependency runs before it.
 
+pub mod collectives;
 mod control;
 mod exports;
 mod graphs;
