@@ -22,9 +22,15 @@ options = {"coordinator_bind_address": address, "cluster_detection_method": "dea
 jax.distributed.initialize(address, 2, process, **options)
 """
 
-needs_ucc = pytest.mark.skipif(
-    "FERRULE_UCC_LIBRARY" not in os.environ, reason="run it under ci/ucc.sh"
+needs_a_library = pytest.mark.skipif(
+    not {"FERRULE_UCC_LIBRARY", "FERRULE_GPU_COLLECTIVES"} & set(os.environ),
+    reason="run it under ci/ucc.sh",
 )
+
+
+@pytest.fixture(autouse=True)
+def keep_the_stand_ins_messages(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
 @contextlib.contextmanager
@@ -34,6 +40,7 @@ def two_processes(script, **variables):
     environment = {
         **os.environ,
         "FERRULE_CPU_DEVICES": "2",
+        "STAND_IN": os.environ.get("STAND_IN", "") + ",devices=2",
         "UCX_NET_DEVICES": "lo",
         "UCX_TLS": "tcp,self",
         **variables,
@@ -59,14 +66,30 @@ def assert_both_succeed(script, **variables):
             assert process.returncode == 0, errors
 
 
-@needs_ucc
-def test_two_processes_train_as_one_does():
-    assert_both_succeed(f"""
-        import runpy
+@needs_a_library
+def test_collectives_cross_processes():
+    assert_both_succeed("""
         from jax.experimental import multihost_utils
 
         assert (jax.process_index(), jax.local_device_count()) == (process, 2)
         assert [d.process_index for d in jax.devices()] == [0, 0, 1, 1]
+        gathered = multihost_utils.process_allgather(np.array([process + 5]), tiled=True)
+        np.testing.assert_array_equal(gathered, [5, 6])
+        shift = lambda x: jax.lax.ppermute(x, "i", [(i, (i + 1) % 4) for i in range(4)])
+        shifted = jax.pmap(shift, "i")(np.arange(2) + 2 * process)
+        np.testing.assert_array_equal(shifted, [[3, 0], [1, 2]][process])
+
+        x = np.arange(4 * 50_001).reshape(4, -1)
+        total = jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(x[2 * process :][:2])
+        np.testing.assert_array_equal(total, [x.sum(0)] * 2)
+    """)
+
+
+@needs_a_library
+def test_two_processes_train_as_one_does():
+    assert_both_succeed(f"""
+        import runpy
+
         model = runpy.run_path({str(MODEL)!r})
         size = model["Size"](batch=8, length=8, width=64, heads=4, layers=1, words=512)
         step = jax.jit(model["step"])
@@ -88,16 +111,10 @@ def test_two_processes_train_as_one_does():
                 for shard in actual.addressable_shards:
                     part = np.asarray(wanted)[shard.index]
                     np.testing.assert_allclose(shard.data, part, rtol=1e-4, atol=1e-6)
-
-        gathered = multihost_utils.process_allgather(np.array([process + 5]), tiled=True)
-        np.testing.assert_array_equal(gathered, [5, 6])
-        shift = lambda x: jax.lax.ppermute(x, "i", [(i, (i + 1) % 4) for i in range(4)])
-        shifted = jax.pmap(shift, "i")(np.arange(2) + 2 * process)
-        np.testing.assert_array_equal(shifted, [[3, 0], [1, 2]][process])
     """)
 
 
-@needs_ucc
+@needs_a_library
 @pytest.mark.parametrize("is_killed", [True, False], ids=["killed", "silent"])
 def test_a_lost_peer_is_an_error(is_killed):
     script = """
