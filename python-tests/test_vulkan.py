@@ -132,6 +132,16 @@ class TestFeatures:
         ):
             assert_array_equal(got, want)
 
+    def test_functions_of_tiny_numbers(self):
+        x = np.geomspace(4e-38, 1e-20, 999, dtype=np.float32)
+        assert_allclose(lax.tanh(x), x, 1e-6)
+        assert_allclose(lax.erf(x), x * 2 / np.sqrt(np.pi), 1e-6)
+
+    @pytest.mark.parametrize("function", [lax.lgamma, lax.digamma])
+    def test_float32_special_functions_need_no_float64(self, function):
+        x = np.linspace(0.1, 30, 99, dtype=np.float32)
+        assert_allclose(function(x), on_xla(function, x), 1e-5, 1e-6)
+
     def test_scatter_adds_lose_no_update(self):
         places = digits(5000)
         result = jnp.zeros(3, np.float32).at[places].add(1)

@@ -31,7 +31,8 @@ def register(platform: str) -> None:
         lambda p: p.name in _AS_ON_CPU or p in _jax_private.callback_primitives,
     )
     rules = {
-        **_jax_private.portable_cpu_rules(),
+        # These compute float32 in float64, which on most GPUs is slow or absent.
+        **(_jax_private.portable_cpu_rules() if platform == "ferrule_cpu" else {}),
         **_jax_private.broadcast_rules(),
         _jax_private.threefry2x32_p: _threefry2x32,
         lax.cumlogsumexp_p: mlir.lower_fun(_cumlogsumexp, multiple_results=False),

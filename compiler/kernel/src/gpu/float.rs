@@ -73,7 +73,19 @@ impl Floats<'_> {
             let [x, y, addend] = [x, y, addend].map(|term| term.to(Scalar::F64));
             return (x * y + addend).to(Scalar::F32);
         }
-        // Dekker's exact product, and Knuth's exact sum.
+        // The low parts of a tiny factor would underflow, so it is scaled up first.
+        let is_lesser = x.abs().below(y.abs());
+        let (lesser, greater) = (y.unless(is_lesser, x), x.unless(is_lesser, y));
+        let room = power(x, 0.47, 0);
+        let is_tiny = lesser.abs().below(power(x, -0.3, 0))
+            & (x * y).abs().below(room)
+            & addend.abs().below(room);
+        let [up, down] = [room, 1.0 / room].map(|factor| x.like(1.0).unless(is_tiny, factor));
+        Self::exact_fma(lesser * up, greater, addend * up) * down
+    }
+
+    /// Dekker's exact product, and Knuth's exact sum.
+    fn exact_fma<'a>(x: Expr<'a>, y: Expr<'a>, addend: Expr<'a>) -> Expr<'a> {
         let dropped = x.scalar().mantissa_bits() / 2 + 1;
         let [[x_high, x_low], [y_high, y_low]] = [x, y].map(|factor| {
             let high = ((factor.bits() + (1 << (dropped - 1))) & (-1 << dropped)).as_float();
