@@ -16,8 +16,8 @@ source "$(dirname "$0")/common.sh"
 python=${PYTHON:-python3} limit=${LIMIT:-300} out=${OUT:-dist/gpu-check-logs}
 unpacked=$(mktemp -d)
 trap 'rm -rf "$unpacked"' EXIT
-tar --extract --file dist/gpu-check/tests.tar.xz --directory "$unpacked"
-"$python" -m zipfile --extract dist/gpu-check/ferrule-*.whl "$unpacked/packages"
+tar --extract --file dist/gpu-check.tar.xz --directory "$unpacked"
+"$python" -m zipfile --extract "$unpacked"/ferrule-*.whl "$unpacked/packages"
 mkdir -p "$out"
 
 export PYTHONPATH=$unpacked/packages PYTHON=$python SEED=${SEED:-0}
@@ -56,7 +56,7 @@ choose() {
             "${pytest[@]}" python-tests/test_primitives.py)
         ;;
     random) command=(ci/random.sh $((SEED * 10000)) "${COUNT:-100}") ;;
-    schedules) command=("${pytest[@]}" python-tests/test_gpu_schedules.py) ;;
+    schedules) command=("${pytest[@]}" python-tests/test_{gpu_schedules,library_products}.py) ;;
     workloads)
         read -ra arguments <<<"${ARGS:-}"
         command=("$python" benchmarks/side_by_side.py --platform "ferrule_$driver")

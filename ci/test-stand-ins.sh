@@ -6,7 +6,7 @@
 source "$(dirname "$0")/common.sh"
 
 check() { ci/stand-in.sh "$1" "${PYTHON:-.venv/bin/python}" -m pytest --quiet "${@:2}"; }
-driver=python-tests/test_stream_drivers.py
+driver="python-tests/test_stream_drivers.py python-tests/test_library_products.py"
 workloads=python-tests/test_small_workloads.py
 features=python-tests/test_behaviour.py::TestFeatures
 devices=python-tests/test_behaviour.py::TestDevices

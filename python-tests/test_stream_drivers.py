@@ -5,7 +5,6 @@
 The stand-in itself ends the process on any call that breaks the vendor's contract.
 """
 
-import ctypes
 import ctypes.util
 import gc
 import os
@@ -14,39 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 from numpy.testing import assert_array_equal
+from stand_in import IS_CUDA, IS_SIMULATED, count, counter, order, whole
 
-if "STAND_IN" not in os.environ:
+if not IS_SIMULATED:
     pytest.skip("it needs ci/stand-in.sh", allow_module_level=True)
 
-IS_CUDA = jax.default_backend() == "ferrule_cuda"
-LIBRARY = ctypes.CDLL("libcuda.so" if IS_CUDA else "libamdhip64.so.7")
-LIBRARY.stand_in_count.restype = ctypes.c_int64
 LAUNCH = "cuLaunchKernel" if IS_CUDA else "hipModuleLaunchKernel"
 REPLAY = "cuGraphLaunch" if IS_CUDA else "hipGraphLaunch"
 LOAD = "cuModuleLoadDataEx" if IS_CUDA else "hipModuleLoadData"
 BUILD = "cuGraphInstantiateWithFlags" if IS_CUDA else "hipGraphInstantiateWithFlags"
 EDIT = "cuGraphExecKernelNodeSetParams_v2"
 only_cuda = pytest.mark.skipif(not IS_CUDA, reason="it is CUDA's own")
-
-
-def order(orders):
-    LIBRARY.stand_in_set(orders.encode())
-
-
-def counter(*names, device=0):
-    """Gives a function that says how far each count has risen."""
-
-    def read():
-        return np.array([LIBRARY.stand_in_count(device, n.encode()) for n in names])
-
-    start = read()
-    return lambda: list(read() - start)
-
-
-def whole(*shape, dtype=np.float32):
-    return np.random.default_rng(sum(shape)).integers(-2, 3, shape).astype(dtype)
 
 
 def mix(x, xp=jnp):
@@ -135,6 +113,12 @@ class TestFailures:
             jax.jit(lambda x: x * 1234)(np.int32(1))
         assert jax.jit(lambda x: x * 1234)(np.int32(2)) == 2468
 
+    def test_a_product_that_the_library_declines_keeps_its_kernel(self):
+        order("fail=0:MatmulAlgoGetHeuristic:0")
+        risen = counter("MatmulAlgoGetHeuristic", LOAD)
+        jax.jit(jnp.matmul).lower(whole(421, 331), whole(331, 501)).compile()
+        assert risen() == [1, 1]
+
     def test_a_fault_loses_only_its_device(self):
         x = jax.device_put(np.int32(1), jax.devices()[3])
         assert x + 1 == 2
@@ -147,7 +131,7 @@ class TestFailures:
         assert jnp.int32(1) + 1 == 2
 
     def test_memory_that_ran_out_comes_back(self):
-        order(f"memory={LIBRARY.stand_in_count(0, b'bytes') + (24 << 20)}")
+        order(f"memory={count('bytes') + (24 << 20)}")
         try:
             first = jax.device_put(np.ones(15 << 20, np.uint8)).block_until_ready()
             with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
@@ -169,64 +153,6 @@ class TestFailures:
         gc.collect()
         built, destroyed = risen()
         assert 0 < built <= destroyed
-
-
-PRODUCTS = {
-    "plain": ("ik,kj->ij", (420, 330), (330, 500), np.float32),
-    "transposed": ("ki,jk->ji", (330, 420), (500, 330), np.float32),
-    "batched": ("bik,bjk->bij", (3, 260, 300), (3, 290, 300), np.float16),
-    "merged rows": ("abk,kj->abj", (4, 105, 330), (330, 500), jnp.bfloat16),
-    "heads": ("qhd,khd->hqk", (520, 4, 64), (510, 4, 64), np.float32),
-    "double": ("ik,kj->ji", (420, 330), (330, 500), np.float64),
-}
-
-
-class TestProducts:
-    @pytest.mark.parametrize("name", PRODUCTS)
-    def test_a_large_plain_product_is_one_call_of_the_library(self, name):
-        axes, left, right, dtype = PRODUCTS[name]
-        a, b = whole(*left), whole(*right)
-        with jax.enable_x64(dtype == np.float64):
-            risen = counter("products", "kernels")
-            product = jax.jit(lambda a, b: jnp.einsum(axes, a, b))
-            got = np.asarray(product(a.astype(dtype), b.astype(dtype)))
-        assert_array_equal(got, np.einsum(axes, a, b, optimize=True).astype(dtype))
-        assert risen() == [1, 0]
-
-    def test_slices_and_epilogues(self):
-        a, b = whole(500, 400), whole(330, 500)
-        risen = counter("products")
-        got = jax.jit(lambda a, b: jnp.maximum(a[80:, 8:338] @ b, 0))(a, b)
-        assert_array_equal(got, np.maximum(a[80:, 8:338] @ b, 0))
-        assert risen() == [1]
-
-    def test_a_gradient(self):
-        w, x = whole(330, 500), whole(420, 330)
-        risen = counter("products")
-        gradient = jax.grad(lambda w, x: jnp.abs(x @ w + 0.5).sum(), (0, 1))
-        got, signs = jax.jit(gradient)(w, x), np.sign(x @ w + 0.5)
-        assert_array_equal(got[0], x.T @ signs)
-        assert_array_equal(got[1], signs @ w.T)
-        assert risen() == [3]
-
-    def test_an_operand_that_an_index_picks(self):
-        stack, x = whole(2, 330, 500), whole(420, 330)
-        got = jax.jit(lambda stack, x, index: x @ stack[index])(stack, x, 1)
-        assert_array_equal(got, x @ stack[1])
-
-    def test_the_highest_precision_keeps_every_bit(self):
-        a = np.eye(420, dtype=np.float32) * np.float32(1 + 2**-20)
-        risen = counter("products")
-        got = lax.dot(a, np.eye(420, dtype=np.float32), precision="highest")
-        assert_array_equal(got, a)
-        assert risen() == [1]
-
-    def test_a_product_that_the_library_declines_keeps_its_kernel(self):
-        order("fail=0:MatmulAlgoGetHeuristic:0")
-        shapes = [jax.ShapeDtypeStruct(s, np.float32) for s in [(421, 331), (331, 501)]]
-        risen = counter("MatmulAlgoGetHeuristic", LOAD)
-        jax.jit(jnp.matmul).lower(*shapes).compile()
-        assert risen() == [1, 1]
 
 
 ADVICE = {
@@ -257,6 +183,6 @@ def test_what_is_missing_comes_with_advice(run_python, monkeypatch, machine):
 
 
 def test_only_a_device_that_is_used_is_started():
-    assert len(jax.devices()) > 4 and LIBRARY.stand_in_count(4, b"objects") == 0
+    assert len(jax.devices()) > 4 and count("objects", 4) == 0
     assert jax.device_put(1, jax.devices()[4]) + 1 == 2
-    assert LIBRARY.stand_in_count(4, b"objects") > 0
+    assert count("objects", 4) > 0

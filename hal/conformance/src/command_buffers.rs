@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use ferrule_hal::{
     Command, Dispatch, Event, EventFlags, HostKind, QueueAffinity, Recording, Slice, Source,
+    Timepoint,
 };
 use ferrule_program::Slot;
 
@@ -45,26 +46,27 @@ pub fn copies_at_odd_sizes_and_offsets(subject: &Subject) {
 }
 
 pub fn each_workgroup_runs_once(subject: &Subject) {
-    const ROUNDS: u32 = 200;
+    let rounds = subject.size_for_cpu_or_gpu([200, 2]);
     for grid in [[0, 1, 1], [5, 0, 1], [1, 1, 1], [2, 1, 1], [3, 5, 7], [10_007, 1, 1]] {
         for nanoseconds in [0, 3_000, 1_000_000] {
             let length = 3 * grid.iter().product::<u32>() as usize;
             let count = || {
                 let add = subject.dispatch(Kernel::Affine, grid, &[0, 0], &[3, 1, 1]);
                 let body = vec![Command::Dispatch(Dispatch { nanoseconds, ..add })];
-                vec![Command::Repeat { count: ROUNDS.into(), body }]
+                vec![Command::Repeat { count: rounds.into(), body }]
             };
             let counts = subject.apply(&vec![0_u32; length + 1], &[(0, length)], count);
-            assert!(counts == [vec![ROUNDS; length], vec![0]].concat(), "{grid:?}");
+            assert!(counts == [vec![rounds; length], vec![0]].concat(), "{grid:?}");
         }
     }
 }
 
 pub fn scratch_is_private_to_a_workgroup(subject: &Subject) {
+    let count = subject.size_for_cpu_or_gpu([500, 40]);
     for length in [5, 4_001, 77] {
-        let mut rows: Vec<u32> = (0..500 * length as u32).collect();
+        let mut rows: Vec<u32> = (0..count * length as u32).collect();
         let reversed = subject.apply(&rows, &[(0, rows.len())], || {
-            let reverse = subject.dispatch(Kernel::Reverse, [500, 1, 1], &[0], &[length as u64]);
+            let reverse = subject.dispatch(Kernel::Reverse, [count, 1, 1], &[0], &[length as u64]);
             vec![Command::Dispatch(Dispatch { scratch_bytes: 4 * length, ..reverse })]
         });
         rows.chunks_mut(length).for_each(<[u32]>::reverse);
@@ -89,6 +91,36 @@ pub fn a_recording_is_reused_with_new_bindings(subject: &Subject) {
         let error = subject.run(Run::new(&commands, bindings)).unwrap_err();
         assert!(error.message().contains("missing or too small"));
     }
+}
+
+/// A driver that keeps addresses in a recording must change them under no run that is queued.
+pub fn queued_runs_keep_their_own_bindings(subject: &Subject) {
+    const RUNS: u64 = 120;
+    let copy = Command::Copy { from: Slot(0), to: Slot(2) };
+    let steps =
+        [subject.affine(0, 0, 3, 1), copy, subject.affine(2, 1, 5, 0), subject.affine(1, 1, 1, 7)];
+    let steps = steps.into_iter().flat_map(|step| [step, Command::Barrier]).collect();
+    let commands = subject.record((0..3).map(|index| binding(index, 4)).collect(), steps).unwrap();
+    let mut expected = [1_u32, 2, 3, 4, 5];
+    let (buffers, timeline) = (expected.map(|value| subject.buffer(&[value])), subject.semaphore());
+    let (mut order, mut random) = ([0, 1, 2, 3, 4], fastrand::Rng::with_seed(0));
+    for run in 0..RUNS {
+        // Some sets of bindings recur, and some never do.
+        if random.bool() {
+            random.shuffle(&mut order);
+        }
+        let [a, b, c, ..] = order;
+        expected[a] = expected[a].wrapping_mul(3).wrapping_add(1);
+        (expected[b], expected[c]) = (expected[a].wrapping_mul(5).wrapping_add(7), expected[a]);
+        let operation = Run::new(&commands, vec![&buffers[a], &buffers[b], &buffers[c]]);
+        subject.submit(
+            &[Timepoint::new(&timeline, run)],
+            operation,
+            &Timepoint::new(&timeline, run + 1),
+        );
+    }
+    subject.wait(&Timepoint::new(&timeline, RUNS)).unwrap();
+    assert_eq!(buffers.map(|buffer| subject.read::<u32>(&buffer)[0]), expected);
 }
 
 pub fn swaps_last_for_one_run(subject: &Subject) {

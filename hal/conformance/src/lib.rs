@@ -31,7 +31,8 @@ macro_rules! conformance_tests {
                 damaged_code_is_an_error, kernels_read_their_constant_data;
             command_buffers: fills_at_odd_sizes_and_offsets, copies_at_odd_sizes_and_offsets,
                 each_workgroup_runs_once, scratch_is_private_to_a_workgroup,
-                a_recording_is_reused_with_new_bindings, swaps_last_for_one_run,
+                a_recording_is_reused_with_new_bindings, queued_runs_keep_their_own_bindings,
+                swaps_last_for_one_run,
                 loops_of_any_length_carry_their_swaps, while_loops,
                 cases_default_to_the_last_branch, events_order_commands,
                 host_functions_see_memory_workers_and_context, invalid_recordings_are_refused;

@@ -143,13 +143,14 @@ pub fn a_listener_may_wait_for_more_work(subject: &Subject) {
 }
 
 pub fn many_threads_submit_at_once(subject: &Subject) {
-    const LENGTH: u32 = 999;
     const ROUNDS: u64 = 100;
-    let add = subject.dispatch(Kernel::Affine, [LENGTH, 1, 1], &[0, 0], &[1, 1, 1]);
+    let length = subject.size_for_cpu_or_gpu([999, 3]);
+    let add = subject.dispatch(Kernel::Affine, [length, 1, 1], &[0, 0], &[1, 1, 1]);
     let body = vec![Command::Repeat { count: 3, body: vec![Command::Dispatch(add)] }];
-    let commands = subject.record(vec![binding(0, 4 * LENGTH as usize)], body).unwrap();
+    let commands = subject.record(vec![binding(0, 4 * length as usize)], body).unwrap();
     let count = || {
-        let (counts, timeline) = (subject.buffer(&[0_u32; LENGTH as usize]), subject.semaphore());
+        let (counts, timeline) =
+            (subject.buffer(&vec![0_u32; length as usize]), subject.semaphore());
         let at = |round| Timepoint::new(&timeline, round);
         for _ in 0..ROUNDS {
             // SAFETY: nothing else uses the buffer yet.
@@ -159,7 +160,7 @@ pub fn many_threads_submit_at_once(subject: &Subject) {
             subject.submit(&[at(round)], Run::new(&commands, vec![&counts]), &at(round + 1));
         }
         subject.wait(&at(ROUNDS)).unwrap();
-        assert_eq!(subject.read::<u32>(&counts), [6 * ROUNDS as u32; LENGTH as usize]);
+        assert_eq!(subject.read::<u32>(&counts), vec![6 * ROUNDS as u32; length as usize]);
     };
     thread::scope(|scope| (0..12).for_each(|_| _ = scope.spawn(count)));
 }

@@ -31,6 +31,12 @@ impl Subject {
         self.device.create_semaphore(0, SemaphoreFlags::empty()).unwrap()
     }
 
+    /// A CPU driver shares out workgroups itself, and needs many to show a race. A GPU's does not,
+    /// and may be simulated.
+    pub(crate) fn size_for_cpu_or_gpu(&self, [cpu, gpu]: [u32; 2]) -> u32 {
+        if self.device.target().gpu.is_some() { gpu } else { cpu }
+    }
+
     /// The first value of a new semaphore.
     pub(crate) fn point(&self) -> Timepoint {
         Timepoint::new(&self.semaphore(), 1)
