@@ -62,7 +62,9 @@ impl Machine {
 
     /// Mostly the queue that `wanted` needs next, and now and then any other of that device.
     fn choose(&mut self, mut wanted: usize) -> Option<usize> {
-        while let Some(&Entry::Wait(place)) = self.queues[wanted].entries.front()
+        // A running queue may be about to wait for its own running task.
+        while !self.queues[wanted].is_running
+            && let Some(&Entry::Wait(place)) = self.queues[wanted].entries.front()
             && !self.has_reached(place)
         {
             wanted = place.queue;
