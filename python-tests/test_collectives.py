@@ -1,6 +1,5 @@
 """Collectives and manual regions, against NumPy or the same function under vmap."""
 
-import contextlib
 import functools
 
 import jax
@@ -174,19 +173,23 @@ def test_a_callback_runs_once_for_each_manual_shard_and_else_once():
     assert seen[4:] == [[0, 1, 2, 3]]
 
 
-def test_one_failing_device_fails_those_that_wait_for_it():
-    def refuse_two(x):
-        if x == 2:
-            raise ValueError("not two")
-        return x
+def test_one_failing_device_fails_those_that_wait_for_it(run_python):
+    # JAX keeps the error, and would raise it again in a later test of this process.
+    script = """
+        import jax, numpy as np, pytest
 
-    f = on_each(lambda x: lax.psum(jax.pure_callback(refuse_two, x, x), "i"))
-    for shard in f(np.arange(4)).addressable_shards:
-        with pytest.raises(jax.errors.JaxRuntimeError, match="not two"):
-            shard.data.block_until_ready()
-    assert_array_equal(f(np.arange(4) + 3), [18] * 4)
-    with contextlib.suppress(jax.errors.JaxRuntimeError):
-        jax.effects_barrier()  # JAX would otherwise raise the error again in a later test.
+        def refuse_two(x):
+            if x == 2:
+                raise ValueError("not two")
+            return x
+
+        f = jax.pmap(lambda x: jax.lax.psum(jax.pure_callback(refuse_two, x, x), "i"), "i")
+        for shard in f(np.arange(4)).addressable_shards:
+            with pytest.raises(jax.errors.JaxRuntimeError, match="not two"):
+                shard.data.block_until_ready()
+        np.testing.assert_array_equal(f(np.arange(4) + 3), [18] * 4)
+    """
+    run_python(script, FERRULE_CPU_DEVICES="4")
 
 
 def test_a_device_that_skips_a_collective_is_an_error():

@@ -119,3 +119,27 @@ def test_the_example_trains(run_python):
     *steps, last = run_python(script, FERRULE_CPU_DEVICES="4").stdout.splitlines()
     assert float(steps[-1].split()[-1]) < float(steps[0].split()[-1]) / 4
     assert "(16, 32)" in last
+
+
+def test_the_first_of_equal_maxima_gets_the_gradient_of_a_pool():
+    def pool(x):
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, x.shape, x.shape, "VALID")
+
+    x = np.array([[0, 0, 0, 1], [1, 0, 0, 0]], np.float32)
+    placed = jax.device_put(x, NamedSharding(square(), P(None, "j")))
+    gradient = jax.jit(jax.grad(lambda x: pool(x).sum()))(placed)
+    assert_array_equal(gradient, [[0, 0, 0, 1], [0, 0, 0, 0]])
+
+
+def test_independent_work_runs_while_a_collective_is_under_way(run_python, tmp_path):
+    script = """
+        import jax, numpy as np
+
+        f = lambda x, y: (jax.lax.psum(x, "i") * 2, jax.numpy.sort(y))
+        jax.pmap(f, "i")(np.ones((4, 8)), np.ones((4, 8)))
+    """
+    run_python(script, FERRULE_DUMP=str(tmp_path), FERRULE_CPU_DEVICES="4")
+    (plan,) = (
+        p for d in tmp_path.glob("*/grouped.txt") if "Await" in (p := d.read_text())
+    )
+    assert plan.index("Collective") < plan.index("Sort") < plan.index("Await")

@@ -52,3 +52,16 @@ fn every_truncation_is_an_error() {
         assert!(EVERY_OPERATION[..length].parse::<Graph>().is_err(), "{length}");
     }
 }
+
+#[test]
+fn a_directive_parses_back() {
+    let text = "(%0: f32[4]) {
+  %1: f32[4] = spmd[Manual(axes:[0],operands:[([[0]])],results:[([[0]])])](%0) (%0: f32[2]) {
+    return %0
+  }
+  return %1
+}";
+    let graph: Graph = text.parse().unwrap();
+    verify(&graph).unwrap();
+    assert_eq!(graph.to_string(), text);
+}

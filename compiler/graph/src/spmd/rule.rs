@@ -163,7 +163,9 @@ impl Rule {
             let identity = identity(op, graph.ty(initial).element);
             identity.is_some() && identity == graph.splat_bits(initial)
         });
-        for &axis in axes.iter().filter(|_| is_neutral) {
+        // Parts are combined in their order, which is row-major only along the first axis.
+        let most = if combiner.as_monoid().is_some() { axes.len() } else { 1 };
+        for &axis in axes.iter().filter(|&&axis| is_neutral && shape[axis] > 1).take(most) {
             self.add(Kind::Combined, shape[axis], inputs(axis));
         }
     }
