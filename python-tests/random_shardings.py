@@ -279,9 +279,10 @@ def check(seed):
         sharding = some_sharding(r, meshes, x.shape, even=False)
         return lax.with_sharding_constraint(x, sharding) if r.random() < 0.4 else x
 
-    outputs = [
-        r.choice([None, some_sharding(r, meshes, s.shape, True)]) for s in shapes
-    ]
+    # JAX cannot mix results that are left open with those on a second mesh.
+    outputs = r.choice(
+        [None, [some_sharding(r, meshes, s.shape, True) for s in shapes]]
+    )
     placed = [
         jax.device_put(x, some_sharding(r, meshes, x.shape, True)) for x in inputs
     ]
