@@ -228,7 +228,7 @@ def some_mesh(r):
         rows = r.choice([n for n in range(1, count + 1) if count % n == 0])
         return Mesh(np.array(devices).reshape(rows, -1), ("a", "b"))
 
-    return [arranged()] * 3 + [arranged()]
+    return [arranged() for _ in range(r.choice([1, 2]))]
 
 
 def some_sharding(r, meshes, shape, even):
@@ -279,10 +279,10 @@ def check(seed):
         sharding = some_sharding(r, meshes, x.shape, even=False)
         return lax.with_sharding_constraint(x, sharding) if r.random() < 0.4 else x
 
-    # JAX cannot mix results that are left open with those on a second mesh.
-    outputs = r.choice(
-        [None, [some_sharding(r, meshes, s.shape, True) for s in shapes]]
-    )
+    outputs = [some_sharding(r, meshes, s.shape, even=True) for s in shapes]
+    # With two meshes, JAX may try to spell an open result's sharding in the wrong one.
+    if len(set(meshes)) == 1:
+        outputs = [r.choice([None, None, output]) for output in outputs]
     placed = [
         jax.device_put(x, some_sharding(r, meshes, x.shape, True)) for x in inputs
     ]
