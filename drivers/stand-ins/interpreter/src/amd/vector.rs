@@ -45,6 +45,13 @@ fn median<T: PartialOrd + Copy>(x: [T; 3]) -> T {
     }
 }
 
+/// Adds the four products of bytes, each read with a sign or without.
+fn dot<const A_SIGNED: bool, const B_SIGNED: bool>(a: u64, b: u64, sum: u64) -> u64 {
+    let byte = |x: u64, is_signed| if is_signed { signed(x, 8) } else { x & 0xff };
+    let product = |shift: u32| byte(a >> shift, A_SIGNED).wrapping_mul(byte(b >> shift, B_SIGNED));
+    [0, 8, 16, 24].into_iter().map(product).fold(sum, u64::wrapping_add)
+}
+
 const LOW_24: u64 = 0xff_ffff;
 
 fn lanewise(op: &str, ty: &str, flush: bool) -> Option<Lanewise> {
@@ -60,6 +67,8 @@ fn lanewise(op: &str, ty: &str, flush: bool) -> Option<Lanewise> {
         ("bfi", "b32") => |mask, a, b| mask & a | !mask & b,
         ("alignbit", "b32") => |a, b, by| (a << 32 | b as u32 as u64) >> (by & 31),
         ("alignbyte", "b32") => |a, b, by| (a << 32 | b as u32 as u64) >> (8 * (by & 3)),
+        ("dot4_u32", "u8") => dot::<false, false>,
+        ("dot4_i32" | "dot4c_i32", "i8") => dot::<true, true>,
         ("perm", "b32") => permute,
         ("bcnt_u32", "b32") => |a, b, _| b.wrapping_add((a as u32).count_ones() as u64),
         ("pack_b32", "f16") => |a, b, _| a & 0xffff | b << 16,
@@ -166,6 +175,16 @@ impl Machine {
 
     pub(super) fn vector(&self, words: &Words) -> Result<Vec<Computation>> {
         let (op, ty) = words.operation();
+        if ty == "iu8" {
+            words.allow_modifiers(&["neg_lo"])?;
+            let signs = [0, 1].map(|source| usize::from(words.flag("neg_lo", source)));
+            let forms: [[Lanewise; 2]; 2] = [
+                [dot::<false, false>, dot::<false, true>],
+                [dot::<true, false>, dot::<true, true>],
+            ];
+            let x = self.operands(words, "u32")?;
+            return Ok(vec![Computation::new(x[0], &x[1..], forms[signs[0]][signs[1]])?]);
+        }
         words.allow_modifiers(&[
             "op_sel",
             "clamp",
@@ -191,7 +210,7 @@ impl Machine {
                 let condition = sources.get(2).map_or(self.mask_operand(VCC), |x| x.as_mask());
                 sources = vec![sources[1], sources[0], condition];
             }
-            ("fmac" | "mac", _) => sources.push(to),
+            ("fmac" | "mac" | "dot4c_i32", _) => sources.push(to),
             (_, Some(("cmp", comparison))) => (op, to) = (comparison, to.as_mask()),
             (_, Some(("cmpx", comparison))) if !self.gpu.is_cdna() => {
                 (op, to, sources) = (comparison, self.mask_operand(EXEC), x);
