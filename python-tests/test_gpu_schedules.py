@@ -253,3 +253,13 @@ def test_a_long_fold_in_order_is_right_or_refused():
         assert "ends long loops early" in str(error)
     else:
         assert int(got) % 2**32 == want
+
+
+def test_more_operands_than_a_kernel_has_parameters():
+    check(sum, list(whole(700, 5)))
+
+
+@pytest.mark.parametrize("precision", ["highest", "F32_F32_F32"])
+def test_precise_products_keep_every_bit(precision):
+    x = whole(72, 64) + np.float32(2**-15)
+    check(lambda x, y: jnp.dot(x, y, precision=precision), x, np.eye(64, 80, dtype="f"))

@@ -33,6 +33,8 @@ pub struct Draft {
     pub purpose: Purpose,
     /// Roughly how many instructions its terms take so far.
     pub cost: u32,
+    /// How many of the values that it has asked for it computes itself.
+    pub inlined: usize,
     points: Vec<Rc<Point>>,
     point_ids: FxHashMap<Rc<Point>, PointId>,
     requested: FxHashMap<(Value, PointId), TermId>,
@@ -53,6 +55,7 @@ impl Draft {
             nest,
             purpose,
             cost: 0,
+            inlined: 0,
             points: Vec::new(),
             point_ids: FxHashMap::default(),
             requested: FxHashMap::default(),
@@ -108,6 +111,11 @@ impl Draft {
         let term = self.placeholder(element);
         self.requested.insert((value, point), term);
         (term, true)
+    }
+
+    /// How many loads it would have if nothing more were inlined.
+    pub fn loads(&self) -> usize {
+        self.requested.len().saturating_sub(self.inlined)
     }
 
     pub fn define(&mut self, id: TermId, kind: TermKind) {

@@ -15,6 +15,7 @@ impl Fuser<'_> {
     pub(super) fn inline(&mut self, node: &Node, Request { step, point: id, term }: Request) {
         let (graph, operands) = (self.graph, &node.operands[..]);
         let point = self.draft(step).point(id);
+        self.draft(step).inlined += 1;
         let same_as = match &node.op {
             Op::Constant(literal) => {
                 return self.draft(step).define(term, TermKind::Constant(literal.bits() as u64));

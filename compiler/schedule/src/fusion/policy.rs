@@ -13,6 +13,8 @@ use crate::nest::LoopSet;
 const ROUND_TRIP: f64 = 8.0;
 /// A code generator's time grows faster than a block's size, so no nest grows much past this.
 const NEST_BUDGET: u32 = 600;
+/// Each buffer is a parameter of a GPU's kernel, which can have only so many.
+const MOST_GPU_LOADS: usize = 300;
 /// Up to this many elements, sharing a nest saves more in code than it can cost in locality.
 const SMALL: usize = 4096;
 /// An inner loop this long hides what is computed once outside it.
@@ -128,6 +130,10 @@ impl Fuser<'_> {
         self.draft_at(request.step).expect("only nests make requests")
     }
 
+    fn has_room(&self, draft: &Draft) -> bool {
+        draft.cost < NEST_BUDGET && (!self.is_for_gpu || draft.loads() < MOST_GPU_LOADS)
+    }
+
     pub(super) fn should_inline(&self, value: Value) -> bool {
         let (graph, requests) = (self.graph, &self.requests[value.index()]);
         let node = graph.definition(value).expect("parameters are stored");
@@ -151,7 +157,7 @@ impl Fuser<'_> {
         let repeats = (evaluations / graph.ty(value).element_count() as f64)
             .max(requests.len() as f64 / 4.0)
             - 1.0;
-        let fits = requests.iter().all(|request| self.asking(request).cost < NEST_BUDGET);
+        let fits = requests.iter().all(|request| self.has_room(self.asking(request)));
         fits && (repeats * extra_cost.max(0.5) <= ROUND_TRIP
             || self.is_for_gpu && self.saves_a_launch(node, requests, extra_cost, evaluations))
     }
@@ -233,7 +239,7 @@ impl Fuser<'_> {
         let mut others =
             self.requests[value.index()].iter().enumerate().filter(|(at, _)| Some(*at) != except);
         self.draft_at(step)
-            .is_some_and(|draft| draft.purpose != Purpose::Exclusive && draft.cost < NEST_BUDGET)
+            .is_some_and(|draft| draft.purpose != Purpose::Exclusive && self.has_room(draft))
             && self.first_whole_use[value.index()].is_none_or(|whole| whole < step)
             && others.all(|(_, other)| other.step < step)
     }
