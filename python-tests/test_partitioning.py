@@ -143,3 +143,11 @@ def test_independent_work_runs_while_a_collective_is_under_way(run_python, tmp_p
         p for d in tmp_path.glob("*/grouped.txt") if "Await" in (p := d.read_text())
     )
     assert plan.index("Collective") < plan.index("Sort") < plan.index("Await")
+
+
+def test_a_result_may_lie_on_another_mesh_than_the_arguments():
+    x = jax.device_put(
+        np.ones((8, 4)), NamedSharding(Mesh(jax.devices()[:4], "a"), P("a"))
+    )
+    f = jax.shard_map(jnp.negative, mesh=square(), in_specs=P("i"), out_specs=P("i"))
+    assert jax.jit(f)(x).sharding.is_equivalent_to(NamedSharding(square(), P("i")), 2)

@@ -104,12 +104,10 @@ impl<'m> Meshes<'m> {
         found.ok_or_else(|| invalid!("no mesh has its axes"))
     }
 
-    /// The axes in which JAX will spell the shardings that it is told: its first argument's.
-    pub fn client_axes(&mut self, first: Option<&MeshReference<'m>>) -> Vec<Axes> {
-        let first = first.and_then(|mesh| self.look_up(mesh).ok());
-        let mut meshes = first.iter().chain(self.named.iter().map(|mesh| &mesh.1));
-        let mesh = meshes.find(|axes| !axes.is_empty());
-        mesh.into_iter().flatten().map(|axis| axis.1.clone()).collect()
+    /// The axes of each mesh, in which the client spells the shardings that it is told.
+    pub fn client_meshes(&self) -> Vec<Vec<Axes>> {
+        let axes = |named: &NamedAxes| named.iter().map(|axis| axis.1.clone()).collect();
+        self.named.iter().map(|mesh| axes(&mesh.1)).collect()
     }
 
     /// How the `manual` axes cut some tensors.

@@ -228,9 +228,7 @@ pub(super) fn partition_main<'m>(
     if are_replicas {
         graph = wholly_manual(meshes, graph);
     }
-    let first_sharding = inputs.iter().find_map(|each| each.find("sdy.sharding")?.sharding().ok());
-    let client_axes = meshes.client_axes(first_sharding.as_ref().map(|first| &first.mesh));
-    let parted = partition(&graph, &meshes.mesh, &client_axes, &parameters, &results);
+    let parted = partition(&graph, &meshes.mesh, &meshes.client_meshes(), &parameters, &results);
     let (parameters, results) = (parted.parameters, parted.results);
     Ok((parted.graph, Spread { devices, are_replicas, parameters, results }))
 }

@@ -47,15 +47,15 @@ pub struct Partitioned {
 }
 
 /// The graph is valid, and the constraints on its parameters and results cut them evenly. Where
-/// those leave a choice, it is made in whole `client_axes`.
+/// those leave a choice, it is made in whole axes of one of the `client_meshes`.
 pub fn partition(
     graph: &Graph,
     mesh: &Mesh,
-    client_axes: &[Axes],
+    client_meshes: &[Vec<Axes>],
     parameters: &[Constraint],
     results: &[Constraint],
 ) -> Partitioned {
-    let plan = propagate::propagate(graph, mesh, client_axes, parameters, results);
+    let plan = propagate::propagate(graph, mesh, client_meshes, parameters, results);
     let place = |shardings: &[Sharding]| shardings.iter().map(|s| s.placement(mesh)).collect();
     Partitioned {
         graph: split::split(graph, mesh, &plan),

@@ -71,7 +71,7 @@ struct Propagator<'a> {
 pub(super) fn propagate(
     graph: &Graph,
     mesh: &Mesh,
-    client_axes: &[Axes],
+    client_meshes: &[Vec<Axes>],
     parameters: &[Constraint],
     results: &[Constraint],
 ) -> Plan {
@@ -90,7 +90,10 @@ pub(super) fn propagate(
     let mut ports = |first: usize, given: &[Constraint]| -> Vec<Sharding> {
         let port = |(variable, given): (&mut Variable, &Constraint)| {
             let chosen = &mut variable.constraint.sharding;
-            *chosen = chosen.in_whole_axes(client_axes, &given.sharding);
+            let spelt =
+                client_meshes.iter().map(|axes| chosen.in_whole_axes(axes, &given.sharding));
+            let fullest = spelt.max_by_key(|sharding| sharding.axes().len());
+            *chosen = fullest.unwrap_or_else(|| given.sharding.clone());
             chosen.clone()
         };
         this.variables[first..].iter_mut().zip(given).map(port).collect()
