@@ -27,6 +27,7 @@ sample)
     ;;
 all)
     check $driver $primitives $behaviour -k 'not TestDevices'
+    FERRULE_VULKAN_DEVICES=0,0,0,0 check $behaviour::TestDevices
     FERRULE_VULKAN_DISABLE=$least SAMPLE=10 check $primitives
     LP_NATIVE_VECTOR_WIDTH=512 JAX_ENABLE_X64=1 SAMPLE=10 check $primitives
     FERRULE_VULKAN_DISABLE=$least check $schedules
