@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 import ferrule.tensorflow  # noqa: F401
 
@@ -138,6 +139,7 @@ DYNAMIC = {
     "sort": lambda x, y, i: tf.sort(columns(x, i)),
     "gather": lambda x, y, i: (tf.gather(x, rows(i, i)), tf.gather(columns(x, i), i)),
     "scatter": lambda x, y, i: tf.math.unsorted_segment_sum(rows(x, i), rows(i, i), 6),
+    "pool": lambda x, y, i: tf.nn.max_pool1d(rows(x, i)[..., None], 2, 2, "VALID"),
     "softmax": gradient(lambda x, y, i: tf.nn.softmax(rows(x, i) @ y)),
     "convolution": gradient(
         lambda x, y, i: tf.nn.conv2d(
@@ -198,3 +200,15 @@ def test_random_bits_are_those_of_xla(algorithm):
 @pytest.mark.parametrize("name", DYNAMIC)
 def test_shapes_that_depend_on_data(name, mode):
     check(DYNAMIC[name], mode)
+
+
+@pytest.mark.parametrize("start", [0, 2, 5])
+def test_an_update_of_a_dynamic_size(start):
+    update = MODES["compiled"](
+        lambda x, y, i: xla.dynamic_update_slice(x, rows(y, i), [start, 0])
+    )
+    with tf.device("FERRULE:0"):
+        actual = update(X, Y, INDICES)
+    expected, first = X.copy(), min(start, 2)
+    expected[first : first + 4] = Y[INDICES > 0]
+    np.testing.assert_array_equal(actual, expected)

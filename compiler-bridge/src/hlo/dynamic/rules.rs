@@ -207,6 +207,7 @@ fn gather(site: &mut Site, arrays: &[Array], result: Value) -> Result<Sizes> {
 
 /// Updates in the padding go out of bounds, where they are dropped.
 fn scatter(site: &mut Site, arrays: &[Array]) -> Result<Sizes> {
+    const FAR_OUTSIDE: f64 = -1e9;
     let (b, d, count) = (&mut *site.b, site.instruction.scatter.dimensions()?, arrays.len() / 2);
     let (targets, indices, updates) = (&arrays[..count], &arrays[count], &arrays[count + 1]);
     let [windowed, indexed] = slice_axes(b, &d, [targets[0].data, indices.data, updates.data]);
@@ -221,7 +222,7 @@ fn scatter(site: &mut Site, arrays: &[Array]) -> Result<Sizes> {
     }
     let counts = updates.moved(indexed.into_iter().map(|(axis, along)| (along, axis)));
     let (wide, outside) =
-        (b.convert(indices.data, ElementType::I64), b.full(ElementType::I64, -1.0, &[]));
+        (b.convert(indices.data, ElementType::I64), b.full(ElementType::I64, FAR_OUTSIDE, &[]));
     site.operands[count] = mask(b, wide, &[&indices.sizes[..], &counts].concat(), outside);
     Ok(sizes)
 }
