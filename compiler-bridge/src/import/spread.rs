@@ -208,6 +208,9 @@ pub(super) fn partition_main<'m>(
 ) -> Result<(Graph, Spread)> {
     ferrule_graph::verify(&graph).map_err(|error| invalid!("the program is ill-typed: {error}"))?;
     let (devices, are_replicas) = (meshes.mesh.devices(), meshes.are_replicas);
+    // JAX spells a parameter's sharding in a mesh of its own choosing, and raises if it cannot.
+    let has_one_mesh = meshes.client_meshes().iter().filter(|axes| !axes.is_empty()).all_equal();
+    let free_parameters = if has_one_mesh { &options.free_parameters[..] } else { &[] };
     let mut constraints = |types: &[TensorType], attributes: &[Attributes<'m>], free: &[bool]| {
         let constraint = |(index, (ty, attributes)): (usize, (&TensorType, &Attributes<'m>))| {
             let constraint = match attributes.find("sdy.sharding") {
@@ -223,7 +226,7 @@ pub(super) fn partition_main<'m>(
         };
         types.iter().zip(attributes).enumerate().map(constraint).collect::<Result<Vec<_>>>()
     };
-    let parameters = constraints(graph.parameter_types(), inputs, &options.free_parameters)?;
+    let parameters = constraints(graph.parameter_types(), inputs, free_parameters)?;
     let results = constraints(&graph.types(&graph.results), outputs, &options.free_results)?;
     if are_replicas {
         graph = wholly_manual(meshes, graph);
