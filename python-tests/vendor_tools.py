@@ -89,7 +89,10 @@ def disassemble(isa: bytes, code: bytes) -> None:
     reader = comgr_word("create_disassembly_info", isa, read, on_text, on_target)
     place = 0
     while place < len(code):
-        size = comgr_word("disassemble_instruction", reader, c_uint64(place), None)
+        try:
+            size = comgr_word("disassemble_instruction", reader, c_uint64(place), None)
+        except Refusal:
+            raise Refusal(f"{code[place:][:12].hex()} is no instruction") from None
         place += size.value
     comgr("destroy_disassembly_info", reader)
 

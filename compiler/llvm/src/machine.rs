@@ -49,7 +49,11 @@ fn describe(target: &ExecutableTarget) -> Result<(&'static CStr, String, String)
                 (c"nvptx64-nvidia-cuda", "+ptx70".into())
             }
             GpuArchitecture::Sm90 => (c"nvptx64-nvidia-cuda", "+ptx78".into()),
-            _ => (c"amdgcn-amd-amdhsa", format!("+wavefrontsize{}", gpu.subgroup_size())),
+            // The tools of ROCm 6 cannot read all the instructions that name halves of registers.
+            _ => (
+                c"amdgcn-amd-amdhsa",
+                format!("+wavefrontsize{},-real-true16", gpu.subgroup_size()),
+            ),
         };
         return Ok((triple, gpu.to_string(), features));
     }
