@@ -6,7 +6,8 @@
 source "$(dirname "$0")/common.sh"
 
 check() { ci/stand-in.sh "$1" "${PYTHON:-.venv/bin/python}" -m pytest --quiet "${@:2}"; }
-driver="python-tests/test_stream_drivers.py python-tests/test_library_products.py"
+# The driver's own tests lose devices on purpose, so they come last in their process.
+driver="python-tests/test_library_products.py python-tests/test_stream_drivers.py"
 workloads=python-tests/test_small_workloads.py
 features=python-tests/test_behaviour.py::TestFeatures
 devices=python-tests/test_behaviour.py::TestDevices
@@ -19,8 +20,8 @@ check_primitives() { JAX_DEFAULT_MATMUL_PRECISION=highest check "$1" $primitives
 
 case $1 in
 sample)
-    SAMPLE=4 check cuda $driver $workloads $features $devices
-    STAND_IN=gpu=gfx1100 SEED=$((${SEED:-0} + 1)) SAMPLE=4 check rocm $driver $workloads
+    SAMPLE=4 check cuda $workloads $features $devices $driver
+    STAND_IN=gpu=gfx1100 SEED=$((${SEED:-0} + 1)) SAMPLE=4 check rocm $workloads $driver
     FERRULE_GPU_COLLECTIVES=libcuda.so check cuda $processes -k 'cross or killed'
     SAMPLE=1 check_primitives cuda
     SAMPLE=1 check_primitives rocm
@@ -28,7 +29,7 @@ sample)
     ;;
 all)
     for gpu in cuda:9.0 cuda:7.5 rocm:gfx942 rocm:gfx1100; do
-        STAND_IN=gpu=${gpu#*:} check "${gpu%:*}" $driver $workloads $features $devices
+        STAND_IN=gpu=${gpu#*:} check "${gpu%:*}" $workloads $features $devices $driver
         STAND_IN=gpu=${gpu#*:} SAMPLE=10 check_primitives "${gpu%:*}"
         STAND_IN=gpu=${gpu#*:} ci/stand-in.sh "${gpu%:*}" ci/random.sh $((${SEED:-0} * 10000)) 300
     done

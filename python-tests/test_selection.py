@@ -94,10 +94,12 @@ def test_only_entry_points_are_exported():
     command = ["nm", "--dynamic", "--defined-only", "-j", ferrule.library_path()]
     assert set(subprocess.check_output(command, text=True).split()) == {
         "GetPjrtApi",
+        "TFNPD_InitPlugin",
         "ferrule_best_driver",
         "ferrule_describe",
         "ferrule_drivers",
         "ferrule_gpu_activity",
+        "ferrule_prepare_tensorflow",
         "ferrule_register_ffi_target",
         "ferrule_register_ffi_type",
     }

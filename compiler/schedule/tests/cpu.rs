@@ -102,7 +102,7 @@ fn a_stencil_swaps_its_carry() {
 fn large_work_has_a_tile_for_each_of_many_cores() {
     let product = |m: usize, k: usize, n: usize| {
         format!(
-            "(%a: f32[{m},{k}], %b: f32[{k},{n}]) {{ %c: f32[{m},{n}] = dot[0, 2; 2, 1](%a, %b) return %c }}"
+            "(%a: f32[{m},{k}], %b: f32[{k},{n}]) {{ %c: f32[{m},{n}] = dot[0, 2; 2, 1; full](%a, %b) return %c }}"
         )
     };
     let total = "(%x: f32[10000019]) {
