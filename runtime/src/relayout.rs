@@ -6,6 +6,7 @@ use std::ptr;
 use ferrule_hal::{Error, Result, Workers};
 use ferrule_program::{ElementType, TensorType};
 use smallvec::SmallVec;
+use wide::f32x4;
 
 /// The side of a tile of a transposition, in elements. Both layouts of one fit the nearest cache.
 const TILE: usize = 32;
@@ -132,13 +133,13 @@ impl Relayout {
 /// # Safety
 /// As for [`Relayout::copy`].
 unsafe fn copy_plane<T: Copy>(from: *const u8, to: *mut u8, rows: Axis, columns: Axis) {
-    /// The side of a square that is transposed in registers.
+    /// The side of a square of 32-bit elements that is transposed in registers.
     const SIDE: isize = 4;
     let (width, height, length) =
         (size_of::<T>() as isize, rows.extent as isize, columns.extent as isize);
     let source = |row, column| from.wrapping_offset(row * rows.from + column * columns.from);
     let target = |row, column| to.wrapping_offset(row * rows.to + column * columns.to);
-    let has_squares = [rows.from, columns.to] == [width; 2] && columns.from != width;
+    let has_squares = width == 4 && [rows.from, columns.to] == [width; 2] && columns.from != width;
     let [squares_down, squares_across] =
         [height, length].map(|n| if has_squares { n / SIDE * SIDE } else { 0 });
     // SAFETY: every address is that of an element, as are those of its neighbours in a square.
@@ -146,11 +147,9 @@ unsafe fn copy_plane<T: Copy>(from: *const u8, to: *mut u8, rows: Axis, columns:
         for row in (0..squares_down).step_by(SIDE as usize) {
             for column in (0..squares_across).step_by(SIDE as usize) {
                 let lines =
-                    [0, 1, 2, 3].map(|k| source(row, column + k).cast::<[T; 4]>().read_unaligned());
-                for k in 0..SIDE {
-                    target(row + k, column)
-                        .cast::<[T; 4]>()
-                        .write_unaligned(lines.map(|line| line[k as usize]));
+                    [0, 1, 2, 3].map(|k| source(row, column + k).cast::<f32x4>().read_unaligned());
+                for (k, line) in (0..).zip(f32x4::transpose(lines)) {
+                    target(row + k, column).cast::<f32x4>().write_unaligned(line);
                 }
             }
         }
