@@ -5,8 +5,8 @@ use ferrule_kernel::{Op, Value};
 use itertools::Itertools;
 
 use super::index;
-use super::memory::PendingStore;
 use super::nest::NestEmitter;
+use super::store::PendingStore;
 use crate::emit::{Instance, TermEmitter};
 use crate::nest::{Fold, Role, TermKind};
 

@@ -1,9 +1,11 @@
 //! Writes a group's kernel.
 
 mod fold;
-mod memory;
+mod load;
+mod location;
 mod nest;
 mod shuffle;
+mod store;
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,7 @@ use ferrule_kernel::{Binary, Builder, Index, Predicate, Symbol, Value};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::memory::PendingStore;
+use super::store::PendingStore;
 use super::{Emitter, index};
 use crate::cpu::loop_order::{Level, LoopOrder};
 use crate::cpu::vectorize::Analysis;
