@@ -27,7 +27,7 @@ def main() -> None:
         )
         panel.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3)
         panel.set(
-            title=f"{title}: XLA's time over Ferrule's", xscale="log", xlim=(0.7, 60)
+            title=f"{title}: XLA's time over Ferrule's", xscale="log", xlim=(0.5, 80)
         )
         panel.set_xticks([1, 3, 10, 30], ["1", "3", "10", "30"])
         panel.axvline(1, color="black", linewidth=0.8)

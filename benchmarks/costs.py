@@ -24,8 +24,8 @@ def backends() -> list[Backend]:
     return [Backend(platform, SUITE, 600) for platform in PLATFORMS]
 
 
-def peak_growth(action: Callable[[], object]) -> float:
-    """By how many MiB the resident memory rises, at its highest, during an action."""
+def peak(action: Callable[[], object]) -> tuple[float, float]:
+    """The process's most resident MiB during an action, and how far that is above the start."""
 
     def read(field: str) -> float:
         found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
@@ -35,7 +35,7 @@ def peak_growth(action: Callable[[], object]) -> float:
     Path("/proc/self/clear_refs").write_text("5")
     before = read("VmRSS")
     action()
-    return read("VmHWM") - before
+    return read("VmHWM"), read("VmHWM") - before
 
 
 def time_calls() -> dict[str, float]:
@@ -76,7 +76,7 @@ def calls() -> None:
         print(f"{name:34}{best[0] * 1e6:10.1f}{best[1] * 1e6:10.1f}")
 
 
-def memory_of(name: str) -> float:
+def memory_of(name: str) -> tuple[float, float]:
     import jax
 
     fn, args = state["WORKLOADS"][name]()
@@ -89,15 +89,18 @@ def memory_of(name: str) -> float:
             jax.block_until_ready(compiled(*args))
             time.sleep(0.01)
 
-    return peak_growth(compile_and_run)
+    return peak(compile_and_run)
 
 
 def memory() -> None:
-    print(f"{'MiB to compile and run':34}{'XLA':>10}{'Ferrule':>10}")
+    print(
+        f"{'MiB to compile and run':34}{'XLA':>10}{'rise':>8}{'Ferrule':>10}{'rise':>8}"
+    )
     for name in backends()[0](list_names):
         if not name.startswith("eager/"):
             theirs, ours = (backend(memory_of, name) for backend in backends())
-            print(f"{name:34}{theirs:10.1f}{ours:10.1f}", flush=True)
+            cells = (f"{most:10.0f}{rise:8.0f}" for most, rise in (theirs, ours))
+            print(f"{name:34}", *cells, sep="", flush=True)
 
 
 def threads() -> None:
@@ -140,7 +143,7 @@ def compile_transformer(layers: int) -> tuple[float, float]:
     blocks = [state["transformer_block"](data, 256)] * layers
     lowered = jax.jit(jax.grad(loss)).lower(blocks, data.normal(4, 128, 256))
     seconds = []
-    growth = peak_growth(lambda: seconds.append(timed(lowered.compile)[0]))
+    _, growth = peak(lambda: seconds.append(timed(lowered.compile)[0]))
     return seconds[0], growth
 
 
